@@ -1,0 +1,1 @@
+"""The daemon: command line, admission, server, sessions, captures and launching."""

@@ -1,0 +1,207 @@
+"""The agent's command line. gatord's flags keep their names and meaning."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from pyagent.agent.arguments import Parser, checked, in_range, port_number, seconds
+from pyagent.collectors.poller import DEFAULT_RATE_HZ, MAX_RATE_HZ
+from pyagent.wire.catalogue import MAX_SLOTS
+from pyagent.wire.errors import Failure
+from pyagent.wire.session import SAMPLE_RATES_HZ, Session, one_of
+from pyagent.wire.stream import DEFAULT_PORT
+from pyagent.wire.version import PROTOCOL, VERSION
+from pyagent.wire.xmltext import boolean
+
+UNIX_ONLY = "uds"
+_ANNOTATION_PORTS = (8082, 8083)
+_NOT_BUILT = (
+    "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
+    "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
+    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe --daq --name --tool"
+)
+_EPILOG = """\
+on the host (each has its own --help):
+  pyagent record HOST[:PORT] -o X.apc   record from pyagent or gatord
+  pyagent report X.apc [--json]         hottest functions, CPU, memory, counters and what was lost"""
+
+
+class Options(argparse.Namespace):
+    """None means "not given", which leaves the choice to the session or to a default."""
+
+    output: str | None
+    port: int | str | None
+    bind: str | None
+    allow: list[str]
+    allow_command: bool
+    app: list[str] | None
+    app_cwd: str | None
+    app_user: str | None
+    pid: list[int]
+    wait_process: str | None
+    system_wide: bool | None
+    inherit: str | None
+    stop_on_exit: bool | None
+    max_duration: float | None
+    sample_rate: int | None
+    call_stack_unwinding: bool | None
+    exclude_kernel: bool | None
+    off_cpu_time: bool | None
+    counters: list[str]
+    config_xml: str | None
+    session_xml: str | None
+    events_xml: str | None
+    append_events_xml: list[str]
+    mmap_pages: int | None
+    num_pmu_counters: int | None
+    poll_rate: float | None
+    root: str
+    no_symbols: bool
+    capture_log: bool
+    debug: bool
+    print: str | None
+    json: bool
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.app or self.pid or self.wait_process)
+
+    @property
+    def is_system_wide(self) -> bool:
+        return not (self.has_target or self.inherit) if self.system_wide is None else self.system_wide
+
+    def overriding(self, session: Session) -> Session:
+        """A flag wins over the matching attribute of the session."""
+        flags: dict[str, Any] = {
+            "sample_rate_hz": self.sample_rate,
+            "duration_s": self.max_duration,
+            "call_stacks": self.call_stack_unwinding,
+            "exclude_kernel": self.exclude_kernel,
+            "off_cpu": self.off_cpu_time,
+            "working_dir": self.app_cwd,
+            "user": self.app_user,
+            "stop_on_exit": self.stop_on_exit,
+            "command": "" if self.app else None,
+        }
+        session = session._replace(**{name: value for name, value in flags.items() if value is not None})
+        if session.sample_rate_hz is None:
+            raise Failure(f"the session needs a sample_rate: {', '.join(SAMPLE_RATES_HZ)}")
+        return session
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, values: Any, flag: str | None = None) -> None:
+        raise Failure(f"{flag} is not supported by this version of pyagent; run it without that flag")
+
+
+def _port(text: str) -> int | str:
+    if text.lower() == UNIX_ONLY:
+        return UNIX_ONLY
+    if (port := port_number(text)) in _ANNOTATION_PORTS:
+        raise ValueError(f"port {port} is reserved for annotations")
+    return port
+
+
+def _pids(text: str) -> list[int]:
+    return [in_range(int, 1, 1 << 22)(pid) for pid in text.strip(",").split(",")]
+
+
+def _inherit(text: str) -> str:
+    if text.lower() in ("poll", "experimental"):  # the latter is gatord's costlier way to the same end as yes
+        return "poll" if text.lower() == "poll" else "yes"
+    return "yes" if boolean(text) else "no"
+
+
+def _pages(text: str) -> int:
+    pages: int = in_range(int, 1, 1 << 16)(text)
+    if pages.bit_count() != 1:
+        raise ValueError(f"{pages} is not a power of 2")
+    return pages
+
+
+def _folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise ValueError(f"{text} is not a folder")
+    return os.path.abspath(text)
+
+
+def _parser() -> Parser:
+    description = "Profile this machine. With -o, capture to disk and exit; without it, serve clients."
+    parser = Parser("pyagent", description, "pyagent [flags] [--app CMD ARGS...]", _EPILOG)
+    yes_no: dict[str, Any] = {"type": checked(boolean), "metavar": "yes|no"}
+
+    add = parser.add_argument_group("what to profile (default: the whole system)").add_argument
+    add("-A", "--app", nargs=argparse.REMAINDER, help="launch this command for each capture; takes all that follows")
+    add("-w", "--app-cwd", metavar="DIR", type=checked(_folder), help="its working directory")
+    add("--app-user", metavar="USER", help="launch it as this user")
+    add("-i", "--pid", metavar="A,B", type=_pids, action="extend", default=[], help="attach to these processes")
+    add("-Q", "--wait-process", metavar="NAME", help="wait for a process of this name, then attach")
+    add("-S", "--system-wide", **yes_no, help="profile everything, even with a target")
+    add("-I", "--inherit", metavar="yes|no|poll", type=checked(_inherit), help="follow new threads and children (yes)")
+    add("-x", "--stop-on-exit", **yes_no, help="end the capture when the targets have exited (yes)")
+    add("-t", "--max-duration", metavar="S", type=seconds, help="end it after this many seconds (0: never)")
+
+    add = parser.add_argument_group("what to collect").add_argument
+    rates = "none, low (101 Hz), normal (1009 Hz, the default) or high (10007 Hz)"
+    add("-r", "--sample-rate", metavar="RATE", type=checked(one_of(SAMPLE_RATES_HZ)), help=rates)
+    add("-u", "--call-stack-unwinding", **yes_no, help="call stacks (yes)")
+    add("-k", "--exclude-kernel", **yes_no, help="leave out kernel stacks and names (yes, unless system-wide)")
+    add("-Y", "--off-cpu-time", **yes_no, help="call stacks at context switches (no)")
+    add("-C", "--counters", metavar="LIST", action="append", default=[], help="NAME[:EVENT][@COUNT],...")
+    add("-c", "--config-xml", metavar="FILE", help="read the counters from here, and keep a delivered choice here")
+    add("-s", "--session-xml", metavar="FILE", help="session settings")
+    add("-e", "--events-xml", metavar="FILE", help="replace the catalogue of counters")
+    add("-E", "--append-events-xml", metavar="FILE", action="append", default=[], help="extend it")
+    add("-Z", "--mmap-pages", metavar="N", type=checked(_pages), help="pages in each CPU's perf ring (4 MiB)")
+    add("-N", "--num-pmu-counters", metavar="N", type=in_range(int, 1, MAX_SLOTS), help="programmable PMU slots")
+    poll_help = f"for polled counters ({DEFAULT_RATE_HZ}, at most {MAX_RATE_HZ})"
+    add("--poll-rate", metavar="HZ", type=in_range(float, 0.01, MAX_RATE_HZ), help=poll_help)
+    add("--root", metavar="DIR", type=checked(_folder), default="/", help="poll DIR/sys and DIR/proc")
+    add("--no-symbols", action="store_true", help="store no function names")
+
+    add = parser.add_argument_group("where it goes").add_argument
+    add("-o", "--output", metavar="X.apc", help="capture into this folder, then exit")
+    add("-p", "--port", metavar="N|uds", type=checked(_port), help=f"TCP port ({DEFAULT_PORT}), or Unix socket only")
+    add("--bind", metavar="ADDR", help="listen here only")
+    add("--allow", metavar="ADDR", action="append", default=[], help="also admit this address, network or host, or any")
+    add("-a", "--allow-command", action="store_true", help="let a client's session name the command")
+    add("--no-discovery", action="store_true", help="do not announce the agent (it never does in this version)")
+    add("-L", "--capture-log", action="store_true", help="put the agent's log in the capture")
+
+    add = parser.add_argument_group("information").add_argument
+    add("-R", "--print", metavar="LIST", help="print counters, events.xml, counters.xml or defaults.xml, and exit")
+    add("--json", action="store_true", help="with --print counters")
+    add("-d", "--debug", action="store_true", help="log more")
+    add("-v", "-V", "--version", action="version", version=f"pyagent {VERSION} (gator protocol {PROTOCOL})")
+    add(*_NOT_BUILT.split(), action=_Refuse, nargs="*", dest="not_built", help=argparse.SUPPRESS)
+    return parser
+
+
+def parse_options(arguments: Sequence[str]) -> Options:
+    parser = _parser()
+    options = parser.parse_args(arguments, Options())
+    serving = {"-p": options.port, "-a": options.allow_command, "--allow": options.allow, "--bind": options.bind}
+    may_get_command = options.allow_command or options.session_xml
+    conflicts = {
+        "--app needs a command": options.app == [],
+        "-o needs the name of a folder": options.output == "",
+        **{
+            f"{flag} is for serving clients, so not with -o": options.output and given
+            for flag, given in serving.items()
+        },
+        "--bind is for TCP, so not with -p uds": options.bind and options.port == UNIX_ONLY,
+        "-a lets a client name the command, so not with --app": options.allow_command and options.app,
+        "give either --app or --wait-process": options.app and options.wait_process,
+        "-I follows a program's threads, so not with -S yes": options.inherit and options.system_wide,
+        "-S no and -I need --app, --pid, --wait-process, -a or -s": not (
+            options.is_system_wide or options.has_target or may_get_command
+        ),
+        "-w and --app-user need --app, -a or -s": (options.app_cwd or options.app_user)
+        and not (options.app or may_get_command),
+        "--json goes with --print counters": options.json and not options.print,
+    }
+    for message, applies in conflicts.items():
+        if applies:
+            parser.error(message)
+    return options

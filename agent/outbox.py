@@ -1,0 +1,99 @@
+"""The bounded queue between a capture's collectors and its reader."""
+
+import asyncio
+import collections
+import logging
+from collections.abc import Awaitable, Callable
+
+from pyagent.wire import notes
+from pyagent.wire.notes import Note
+from pyagent.wire.stream import Message, Response
+
+Sink = Callable[[list[Message]], Awaitable[None]]
+
+MAX_BYTES = 32 << 20  # beyond this, perf data stays in the kernel, which counts what it cannot keep
+MAX_DROPPABLE_BYTES = 4 << 20  # a budget of their own, so that a flood of samples costs no counter values
+_BYTES_PER_MESSAGE = 128  # what Python adds
+_BATCH_BYTES = 1 << 20
+_WORTH_WRITING_BYTES = 128 << 10
+
+log = logging.getLogger(__name__)
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.lost: collections.Counter[str] = collections.Counter()
+        self.total_lost = 0
+        self.total_bytes = 0
+        self._queue: collections.deque[tuple[Message, bool]] = collections.deque()
+        self._bytes = {False: 0, True: 0}  # by whether droppable
+        self._reported: collections.Counter[str] = collections.Counter()
+        self._due: asyncio.Event | None = None
+        self._closed = False
+
+    @property
+    def has_room(self) -> bool:
+        return self._bytes[False] < MAX_BYTES
+
+    def send(self, frame: bytes) -> None:
+        self._put(Message(Response.DATA, frame), droppable=False)
+
+    def send_or_drop(self, frame: bytes) -> None:
+        self._put(Message(Response.DATA, frame), droppable=True)
+
+    def note(self, note: Note) -> None:
+        self._put(Message(Response.NOTE, notes.encode(note)), droppable=note["type"] in ("gap", "gap_end", "lost"))
+
+    def warn(self, text: str) -> None:
+        log.warning("%s", text)
+        self.note({"type": "warning", "text": text})
+
+    def count_lost(self, cause: str, count: int) -> None:
+        self.lost[cause] += count
+        self.total_lost += count
+
+    def _put(self, message: Message, droppable: bool) -> None:
+        if droppable and self._bytes[True] >= MAX_DROPPABLE_BYTES and not self._closed:
+            self.count_lost("dropped_frames", 1)
+            return
+        self._queue.append((message, droppable))
+        self._bytes[droppable] += len(message.body) + _BYTES_PER_MESSAGE
+        self.total_bytes += len(message.body)
+        if self._due is not None and self._bytes[False] >= _WORTH_WRITING_BYTES:
+            self._due.set()
+
+    def flush(self) -> None:
+        for cause, count in list(self.lost.items()):
+            if count != self._reported[cause]:
+                self._reported[cause] = count
+                self.note({"type": "lost", "cause": cause, "count": count})
+        if self._due is not None:
+            self._due.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._reported.clear()  # a running total may have been dropped; the final one never is
+        self.flush()
+
+    async def pump(self, sink: Sink, on_room: Callable[[], None]) -> None:
+        """Writes until the outbox is closed and empty."""
+        self._due = asyncio.Event()
+        while self._queue or not self._closed:
+            if not self._queue:
+                self._due.clear()
+                await self._due.wait()
+                continue
+            was_full = not self.has_room
+            await sink(self._take_batch())
+            if was_full and self.has_room and not self._closed:
+                on_room()
+
+    def _take_batch(self) -> list[Message]:
+        batch, batch_bytes = [], 0
+        while self._queue and batch_bytes < _BATCH_BYTES:
+            message, droppable = self._queue.popleft()
+            size = len(message.body) + _BYTES_PER_MESSAGE
+            self._bytes[droppable] -= size
+            batch_bytes += size
+            batch.append(message)
+        return batch

@@ -1,0 +1,50 @@
+"""The agent's changes to its own process, and how a launched program is spared them."""
+
+import contextlib
+import os
+import resource
+import signal
+from typing import NamedTuple
+
+from pyagent.collectors.base import read_bytes
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# The agent runs for moments, but on a saturated board it must get them before a ring fills.
+_NICENESS = -15
+
+
+class Inherited(NamedTuple):
+    """The process as it was handed to the agent."""
+
+    environment: dict[bytes, bytes]
+    ignored_signals: frozenset[int]
+    open_files: tuple[int, int]
+    niceness: int
+
+    def restore(self) -> None:
+        for number in (*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_IGN if number in self.ignored_signals else signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_NOFILE, self.open_files)
+        os.setpriority(os.PRIO_PROCESS, 0, self.niceness)
+
+
+def environment_of(pid: int | str) -> dict[bytes, bytes]:
+    """As it was at exec, so without what Python and pyagent have set since."""
+    entries = (entry.partition(b"=") for entry in read_bytes(f"/proc/{pid}/environ").split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def take_over() -> Inherited:
+    inherited = Inherited(
+        environment_of("self"),
+        frozenset(number for number in (*ENDING_SIGNALS, signal.SIGCHLD) if signal.getsignal(number) == signal.SIG_IGN),
+        resource.getrlimit(resource.RLIMIT_NOFILE),
+        os.getpriority(os.PRIO_PROCESS, 0),
+    )
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would throw exit statuses away
+    most_files = inherited.open_files[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # one for each thread, CPU and event
+    with contextlib.suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, min(_NICENESS, inherited.niceness))
+    return inherited

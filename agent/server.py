@@ -1,0 +1,157 @@
+"""The daemon: listens, admits, and lets one client at a time own the agent."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import socket
+
+from pyagent.agent.admission import Admission, Peer, identify
+from pyagent.agent.client_link import ClientLink
+from pyagent.agent.options import UNIX_ONLY, Options
+from pyagent.agent.process import Inherited
+from pyagent.agent.session import END_OF_CAPTURE, OwnerSession, current_config, error_message
+from pyagent.agent.settings import Settings
+from pyagent.agent.signals import on_ending_signal
+from pyagent.wire.errors import Failure, WireError, explain
+from pyagent.wire.stream import AGENT_GREETING, BUSY, DEFAULT_PORT, UNIX_ADDRESS, Action, State, action_for
+
+MAX_CONNECTIONS = 32
+_FIRST_WORDS_S = 10  # for the handshake, and for a bystander's one command
+_HANDOVER_S = 8  # for an owner that is leaving to end its program
+_FAREWELL_S = 60  # at exit, for a client to take the rest of its capture and its function names
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, settings: Settings, inherited: Inherited) -> None:
+        self._settings = settings
+        self._inherited = inherited
+        self._admission = Admission(settings.options.allow)
+        self._connections: dict[asyncio.Task[None], OwnerSession | None] = {}  # oldest first
+        self._owner: OwnerSession | None = None
+        self._free = asyncio.Event()
+        self._leaving = asyncio.Event()
+        self._last_refused: Peer | None = None
+
+    async def serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        on_ending_signal(self._inherited, self._leave)
+        servers = []
+        for listener in _listeners(self._settings.options):
+            create = loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
+            servers.append(await create(lambda: ClientLink(self._on_connect), sock=listener))
+        log.info("%s", self._admission.describe())
+        print("Gator ready", flush=True)
+        await self._leaving.wait()
+        for server in servers:
+            server.close()
+        if captures := [task for task, session in self._connections.items() if session and session.has_captured]:
+            await asyncio.wait(captures, timeout=_FAREWELL_S)
+
+    def _leave(self, from_terminal: bool) -> None:
+        self._leaving.set()
+        if self._owner is not None:
+            self._owner.stop(from_terminal)
+
+    def _on_connect(self, link: ClientLink) -> None:
+        if len(self._connections) >= MAX_CONNECTIONS:  # the oldest that matters least makes room
+            others = [task for task, session in self._connections.items() if not session or session is not self._owner]
+            displaced = min(others, key=lambda task: self._connections[task] is not None)
+            del self._connections[displaced]
+            displaced.cancel()
+        task = asyncio.create_task(self._serve_connection(link))
+        self._connections[task] = None
+        task.add_done_callback(lambda _: self._connections.pop(task, None))
+        task.add_done_callback(lambda _: link.transport.abort())
+
+    async def _serve_connection(self, link: ClientLink) -> None:
+        try:
+            greeting = await asyncio.wait_for(link.receive(link.reader.host_greeting), _FIRST_WORDS_S)
+            if greeting is None:
+                return
+            peer = identify(link.socket)
+            link.wants_notes = greeting.version > 0
+            link.write(AGENT_GREETING)
+            if refusal := self._admission.refusal(peer):
+                log.log(logging.DEBUG if peer == self._last_refused else logging.WARNING, "%s", refusal)
+                self._last_refused = peer
+                await link.send([error_message(refusal), END_OF_CAPTURE])
+            elif await self._becomes_free():
+                await self._serve_owner(link, peer)
+            else:
+                await self._serve_bystander(link)
+            await link.finish()
+        except (OSError, Failure, asyncio.TimeoutError) as error:
+            log.debug("a connection ended: %s", explain(error))
+
+    async def _becomes_free(self) -> bool:
+        if (owner := self._owner) is not None:
+            if owner.is_stalled:
+                log.warning("%s has stalled, and gives way to the next client", owner.peer)
+                owner.link.transport.abort()
+            elif not owner.link.peer_has_left:
+                return False
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._free.wait(), _HANDOVER_S)
+        return self._owner is None and not self._leaving.is_set()
+
+    async def _serve_owner(self, link: ClientLink, peer: Peer) -> None:
+        def release() -> None:
+            self._owner = None
+            self._free.set()
+            if session.asked_to_exit:
+                self._leaving.set()
+
+        session = OwnerSession(link, peer, self._admission.lists(peer), self._settings, self._inherited)
+        if task := asyncio.current_task():
+            self._connections[task] = session
+        self._owner = session
+        self._free.clear()
+        try:
+            await session.run(release)
+        except ConnectionError as error:
+            log.log(logging.WARNING if session.has_captured else logging.DEBUG, "%s: %s", peer, explain(error))
+
+    async def _serve_bystander(self, link: ClientLink) -> None:
+        with contextlib.suppress(WireError):
+            command = await asyncio.wait_for(link.receive(link.reader.message), _FIRST_WORDS_S)
+            action = Action.CLOSE if command is None else action_for(State.BYSTANDER, command.code)
+            if action == Action.DESCRIBE_STATE:
+                await link.send([current_config(self._settings.options, is_owner=False)])
+            elif action == Action.REFUSE_BUSY:
+                await link.send([error_message(BUSY)])
+
+
+def _listeners(options: Options) -> list[socket.socket]:
+    listeners = [] if options.port == UNIX_ONLY else [_tcp_listener(options.bind, int(options.port or DEFAULT_PORT))]
+    if not options.bind:
+        unix = socket.socket(socket.AF_UNIX)
+        try:
+            unix.bind(UNIX_ADDRESS)
+            listeners.append(unix)
+        except OSError:
+            unix.close()
+            problem = f"another agent has the Unix socket @{UNIX_ADDRESS[1:]}"
+            if not listeners:
+                raise Failure(f"{problem}; stop it, or give a TCP port with -p") from None
+            log.warning("%s, so this one listens on TCP only", problem)
+    return listeners
+
+
+def _tcp_listener(address: str | None, port: int) -> socket.socket:
+    try:
+        if address:
+            family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
+            listener = socket.create_server(place, family=family)
+        elif socket.has_dualstack_ipv6():
+            listener = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+        else:
+            listener = socket.create_server(("", port))
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise Failure(f"port {port} is in use; stop what has it, or give another with -p") from None
+        raise Failure(f"cannot listen on {address or 'port'} {port}: {explain(error)}; check --bind and -p") from None
+    log.info("listening on port %d%s", port, f" of {address}" if address else "")
+    return listener

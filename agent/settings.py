@@ -1,0 +1,75 @@
+"""What outlives a connection: the command line, the files it names, and the delivered choice of counters."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from pyagent.agent.inventory import Inventory
+from pyagent.agent.options import Options
+from pyagent.collectors.base import Board
+from pyagent.collectors.cpus import find_clusters
+from pyagent.wire import catalogue, xmltext
+from pyagent.wire.configuration import REVISION, Choice, build_configuration, parse_configuration, parse_counter_list
+from pyagent.wire.errors import Failure, WireError, explain
+from pyagent.wire.session import Session, parse_session
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 16 << 20
+
+
+class Settings:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        declared = catalogue.merge(
+            *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)
+        )
+        self._board = Board(options.root.rstrip("/"), declared, options.num_pmu_counters)
+        self.session = _load(options.session_xml, _session) if options.session_xml else Session()
+        self.session = options.overriding(self.session)
+        self.first_inventory = self.inventory()
+        self.choices: list[Choice] | None = None  # None: the defaults
+        if options.counters:
+            self.choices = parse_counter_list(options.counters, self.first_inventory.catalogue)
+        elif options.config_xml and (options.output or os.path.exists(options.config_xml)):
+            self.choices = _load(options.config_xml, _configuration)
+
+    def inventory(self) -> Inventory:
+        return Inventory(self._board, replace_catalogue=bool(self.options.events_xml))
+
+    def keep(self, choices: list[Choice] | None) -> None:
+        """A failure to save leaves the choice in force, and the old file whole."""
+        self.choices = choices
+        if (path := self.options.config_xml) and choices is not None:
+            try:
+                with open(f"{path}.new", "wb") as file:
+                    file.write(build_configuration(choices))
+                os.replace(file.name, path)
+            except OSError as error:
+                raise Failure(f"cannot save the configuration at {path}: {explain(error)}") from None
+
+
+def _load(path: str, parse: Callable[[bytes], T]) -> T:
+    try:
+        with open(path, "rb") as file:
+            document = file.read(MAX_FILE_BYTES + 1)
+        if len(document) > MAX_FILE_BYTES:
+            raise WireError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return parse(document)
+    except (OSError, WireError) as error:
+        raise Failure(f"{path}: {explain(error)}") from None
+
+
+def _events(document: bytes) -> list[catalogue.Counter]:
+    return catalogue.parse_events(document, [cluster.name for cluster in find_clusters()])
+
+
+def _session(document: bytes) -> Session:
+    return parse_session(xmltext.parse(document, "session"))
+
+
+def _configuration(document: bytes) -> list[Choice]:
+    choices = parse_configuration(xmltext.parse(document, "configurations"))
+    if choices is None:
+        raise WireError(f'it needs revision="{REVISION}"')
+    return choices

@@ -1,0 +1,38 @@
+"""The signals that end the agent."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import Callable
+
+from pyagent.agent.process import ENDING_SIGNALS, Inherited
+
+_REPEAT_S = 0.5  # sudo and timeout pass on a signal that the agent also got directly
+
+log = logging.getLogger(__name__)
+
+
+def on_ending_signal(inherited: Inherited, stop: Callable[[bool], None]) -> None:
+    """The first calls `stop`, saying whether it is the terminal's Ctrl-C. A later one gives up waiting."""
+    loop = asyncio.get_running_loop()
+    first_at: list[float] = []
+
+    def handle(number: int) -> None:
+        if not first_at:
+            first_at.append(loop.time())
+            stop(number == signal.SIGINT and _is_in_the_foreground())
+        elif loop.time() - first_at[0] > _REPEAT_S:
+            log.warning("interrupted again, so leaving at once")
+            os._exit(128 + number)
+
+    for number in ENDING_SIGNALS:
+        if number != signal.SIGHUP or number not in inherited.ignored_signals:  # nohup
+            loop.add_signal_handler(number, handle, number)
+
+
+def _is_in_the_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

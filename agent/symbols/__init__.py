@@ -1,0 +1,1 @@
+"""Function names for the addresses in a capture."""

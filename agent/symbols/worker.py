@@ -1,0 +1,50 @@
+"""Looks up names in a process of its own: a hostile or huge file then cannot crash the agent or leave it swollen."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Mapping
+
+from pyagent.wire import notes
+from pyagent.wire.errors import Failure
+from pyagent.wire.notes import CodeFile, Note
+
+TIME_LIMIT_S = 120
+_NICENESS = 5
+_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import work; work()"
+
+
+async def find_names(wanted: Mapping[CodeFile, list[int]], mapped: Mapping[CodeFile, tuple[int, int]]) -> Note:
+    """A `names` note. Only files that the capture mapped are opened, whatever is asked for."""
+    jobs = [(file, offsets, *mapped[file]) for file, offsets in wanted.items() if file in mapped]
+    return (
+        notes.decode(await asyncio.to_thread(_run_worker, json.dumps(jobs).encode())) if jobs else notes.names_note({})
+    )
+
+
+def _run_worker(jobs: bytes) -> bytes:
+    import subprocess
+
+    command = [sys.executable, "-I", "-c", _BOOTSTRAP, *sys.path]
+    try:
+        # In a session of its own, so that the Ctrl-C that ends a capture does not end this too.
+        done = subprocess.run(command, input=jobs, capture_output=True, timeout=TIME_LIMIT_S, start_new_session=True)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = type(error).__name__
+    else:
+        if done.returncode == 0:
+            return done.stdout
+        cause = "".join(os.fsdecode(done.stderr).splitlines()[-1:]) or f"status {done.returncode}"
+    raise Failure(f"function names could not be added ({cause}); `pyagent report --symbols DIR` can add them later")
+
+
+def work() -> None:
+    os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))
+    from pyagent.agent.symbols.local import local_functions
+
+    found = {}
+    for fields, offsets, pid, mapped_unix_ns in json.load(sys.stdin):
+        file = CodeFile(*fields)
+        found[file] = local_functions(file, offsets, mapped_unix_ns, [f"/proc/{pid}/root", ""])
+    sys.stdout.buffer.write(notes.encode(notes.names_note(found)))

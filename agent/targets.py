@@ -1,0 +1,34 @@
+"""What a capture profiles: a command to launch, or processes that run already."""
+
+import os
+
+from pyagent.agent.launch import Command, find_user, is_alive
+from pyagent.agent.options import Options
+from pyagent.wire.errors import Failure
+from pyagent.wire.session import Session
+
+
+def command_for(options: Options, session: Session) -> Command | None:
+    argv = options.app or (["sh", "-c", session.command] if session.command else None)
+    if argv is None:
+        return None
+    return Command(argv, session.working_dir, find_user(session.user) if session.user else None)
+
+
+def check_pids(options: Options) -> None:
+    for pid in options.pid:
+        if not is_alive(pid):
+            raise Failure(f"there is no process {pid}; check --pid, or wait for a name with --wait-process")
+
+
+def processes_named(name: str) -> list[int]:
+    """By the kernel's name for a process, or by its command with or without the folder."""
+    import psutil
+
+    return [
+        process.pid
+        for process in psutil.process_iter(["name", "cmdline"])
+        if (command := process.info["cmdline"])
+        and name in (process.info["name"], command[0], os.path.basename(command[0]))
+        and process.pid != os.getpid()
+    ]

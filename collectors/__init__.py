@@ -1,0 +1,1 @@
+"""Sources of data. They know nothing of clients or of files being written."""

@@ -1,0 +1,155 @@
+"""What a collector is, and what it is given. See docs/collectors.md."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from pyagent.wire.catalogue import Counter
+from pyagent.wire.configuration import Choice
+from pyagent.wire.notes import CodeFile, Note
+
+
+def now_ns() -> int:
+    """The one clock."""
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+
+
+def read_bytes(path: str) -> bytes:
+    """Empty if the file cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall() or b""
+    except OSError:
+        return b""
+
+
+def read_text(path: str) -> str:
+    return os.fsdecode(read_bytes(path)).strip()
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []
+
+
+class Board(NamedTuple):
+    """What collectors may know before any capture."""
+
+    root: str = ""  # put before the /sys and /proc paths of polled files
+    declared: Sequence[Counter] = ()  # the user's own catalogue entries
+    pmu_slots: int | None = None  # in place of the number found
+
+
+class Offer(NamedTuple):
+    counter: Counter
+    source: str = ""
+    missing: str = ""  # the cause and the remedy, if it cannot be collected
+    default: bool = False  # captured when nobody chooses counters
+    default_event: int | None = None  # for a slot
+    can_sample: bool = False  # it may be given a count
+
+
+class Chosen(NamedTuple):
+    key: int
+    counter: Counter
+    choice: Choice
+
+
+class Gap(NamedTuple):
+    """Stands for a value that could not be had."""
+
+    reason: str
+
+
+# A number on the wire's scale, or one for each core. None: no value is due, as at the first of two readings.
+Reading = float | Mapping[int, float] | Gap | None
+
+
+class Source(Protocol):
+    """Something for the poller to read."""
+
+    @property
+    def period_s(self) -> float:
+        """How often the value really changes. It is never read more often."""
+
+    def read(self) -> Mapping[str, Reading]:
+        """Readings by counter name. An exception is a gap in all of them."""
+
+    def close(self) -> None: ...
+
+
+class Output(Protocol):
+    """Where frames go. Called on the event loop, or from `Collector.prepare`."""
+
+    @property
+    def has_room(self) -> bool:
+        """False while the reader is too far behind for more data."""
+
+    @property
+    def total_lost(self) -> int: ...
+
+    def send(self, frame: bytes) -> None:
+        """Never dropped: for what later frames depend on, or for data once `has_room` was checked."""
+
+    def send_or_drop(self, frame: bytes) -> None:
+        """Dropped and counted when there is no room."""
+
+    def note(self, note: Note) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def count_lost(self, cause: str, count: int) -> None: ...
+
+
+class Sampling(NamedTuple):
+    rate_hz: int
+    call_stacks: bool
+    system_wide: bool
+    exclude_kernel: bool
+    off_cpu: bool
+    inherit: str  # "yes", "no" or "poll"
+    ring_pages: int | None
+
+
+@dataclasses.dataclass
+class Run:
+    """One capture, as its collectors see it."""
+
+    sampling: Sampling
+    output: Output
+    poll: Callable[[Source, Sequence[Chosen]], None]
+    pids: Sequence[int] = ()  # running processes to attach to
+    launched_pid: int | None = None  # forked, and held before its exec until every collector has started
+    origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
+    summary: dict[str, str] = dataclasses.field(default_factory=dict)
+    mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
+
+
+class Collector:
+    """An instance serves at most one capture. Every step is optional."""
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+
+    def describe(self) -> Iterable[Offer]:
+        """Cheap, and starts nothing."""
+        return ()
+
+    def limitation(self, system_wide: bool) -> str:
+        """One sentence on what this machine or user rules out and how to get it, for the start of each capture."""
+        return ""
+
+    def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
+        """Slow set-up, on a worker thread, before the capture's clock starts."""
+
+    async def start(self) -> None: ...
+
+    def flush(self) -> None:
+        """Hand over whatever is buffered."""
+
+    async def stop(self) -> None:
+        """Hand over the rest and release everything. Always called, even if `prepare` failed or never ran."""

@@ -1,0 +1,47 @@
+"""The system calls that Python's standard library lacks."""
+
+import os
+from typing import Any
+
+from pyagent.collectors._ffi import ffi
+
+_libc: Any = ffi.dlopen(None)
+_CLOCK_MONOTONIC = 1
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return result
+
+
+def _argument(value: int | bytes | bytearray) -> Any:
+    if isinstance(value, int):
+        return ffi.cast("long", value)
+    return ffi.new("char[]", value) if isinstance(value, bytes) else ffi.from_buffer(value)
+
+
+def syscall(number: int, *arguments: int | bytes) -> int:
+    return _checked(_libc.syscall(number, *map(_argument, arguments)))
+
+
+def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
+    return _checked(_libc.ioctl(fd, request, _argument(argument)))
+
+
+class Timer:
+    """A timerfd: steady against steps of the wall clock, and it counts the ticks that nobody waited for."""
+
+    def __init__(self, blocking: bool = True) -> None:
+        self.fd = _checked(_libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC | (0 if blocking else os.O_NONBLOCK)))
+
+    def set(self, delay_ns: int, period_ns: int = 0) -> None:
+        """A delay of 0 turns the timer off."""
+        _checked(_libc.timerfd_settime(self.fd, 0, (*divmod(period_ns, 10**9), *divmod(delay_ns, 10**9)), ffi.NULL))
+
+    def wait(self) -> int:
+        """The number of ticks since the last wait."""
+        return int.from_bytes(os.read(self.fd, 8), "little")
+
+    def close(self) -> None:
+        os.close(self.fd)

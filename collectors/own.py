@@ -1,0 +1,39 @@
+"""The agent's own cost and losses, as ordinary counters that any viewer can show."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from pyagent.collectors.base import Chosen, Collector, Offer, Reading, Run
+from pyagent.collectors.polled import Growth
+from pyagent.wire.catalogue import Counter
+
+_CPU_TIME = Counter("pyagent_cpu_time", "pyagent", "CPU time", "s", "delta", 1e-6, category="pyagent")
+_LOST = Counter(
+    "pyagent_lost",
+    "pyagent",
+    "Lost",
+    kind="delta",
+    description="Perf records lost, frames dropped and ticks missed",
+    category="pyagent",
+)
+
+
+class OwnCollector(Collector):
+    period_s = 1.0
+
+    def describe(self) -> Iterable[Offer]:
+        return [Offer(counter, "the agent", default=True) for counter in (_CPU_TIME, _LOST)]
+
+    def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
+        self._output = run.output
+        self._growth = Growth()
+        if chosen:
+            run.poll(self, chosen)
+
+    def read(self) -> Mapping[str, Reading]:
+        return {
+            _CPU_TIME.name: self._growth(_CPU_TIME.name, time.process_time_ns() // 1000),
+            _LOST.name: self._growth(_LOST.name, self._output.total_lost),
+        }
+
+    def close(self) -> None: ...

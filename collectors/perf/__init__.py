@@ -1,0 +1,1 @@
+"""Everything that comes from perf_event_open."""

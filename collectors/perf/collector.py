@@ -1,0 +1,241 @@
+"""Samples, context switches and perf counters, for a program or the whole system."""
+
+import asyncio
+import contextlib
+import errno
+import mmap
+import os
+from collections.abc import Iterable, Sequence
+
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Run, list_folder, now_ns, read_bytes, read_text
+from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
+from pyagent.collectors.perf import event, processes
+from pyagent.collectors.perf.drain import Drain
+from pyagent.collectors.perf.hotplug import HotplugWatch
+from pyagent.collectors.perf.layout import Layout, Planned
+from pyagent.collectors.perf.offers import PerfOffer, perf_offers
+from pyagent.collectors.perf.opened import OpenEvents
+from pyagent.collectors.perf.pmu import NO_PMU, Pmu
+from pyagent.collectors.perf.ring import Ring
+from pyagent.collectors.perf.tracefs import find_tracefs
+from pyagent.wire import perf
+from pyagent.wire.errors import Failure
+from pyagent.wire.frames import Attrs, attrs_frame
+
+_RING_BYTES = 4 << 20
+_ATTACH_ATTEMPTS = 3
+_THREAD_POLL_S = 0.1
+
+
+class PerfCollector(Collector):
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        self._online = set(cpus_in_state("online"))
+        self._access = event.probe_access(min(self._online))
+        self._tracefs = "" if self._access.no_kernel else find_tracefs()
+        self._offers: dict[str, PerfOffer] = {}
+        self._rings: dict[int, Ring] = {}
+        self._events: OpenEvents | None = None
+        self._after_summary: list[bytes] = []
+        self._stack = contextlib.AsyncExitStack()
+        self._drain: Drain | None = None
+
+    def describe(self) -> Iterable[Offer]:
+        folders = core_pmus()
+        pmus = [Pmu(cluster, folders) for cluster in find_clusters()]
+        for each in perf_offers(self.board, self._access, pmus, self._tracefs):
+            self._offers[each.offer.counter.name] = each
+            yield each.offer._replace(can_sample=not each.offer.counter.is_derived)
+
+    def limitation(self, system_wide: bool) -> str:
+        access = self._access
+        if cause := access.no_perf or (system_wide and access.no_system_wide):
+            return f"no samples, context switches or perf counters: {cause}"
+        lacking = [f"no samples inside the kernel and no tracepoints: {access.no_kernel}"] if access.no_kernel else []
+        if any(each.offer.missing == NO_PMU for each in self._offers.values()):
+            lacking.append(f"no hardware counters: {NO_PMU}")
+        return ". Also ".join(lacking)
+
+    def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
+        self._run = run
+        sampling, access = run.sampling, self._access
+        self._fill_summary()
+        counters = [(each, self._offers[each.counter.name]) for each in chosen if not each.counter.is_derived]
+        if cause := access.no_perf or (sampling.system_wide and access.no_system_wide):
+            for each, _ in counters:
+                run.output.note({"type": "gap", "counter": each.counter.name, "start_ns": 0, "reason": cause})
+            return
+        # A thread's events may be opened for a CPU that is offline, and so are ready when it returns.
+        layout = Layout(sampling, access, self._tracefs, cpus_in_state("present"), run.launched_pid is not None)
+        plan = layout.plan(counters)
+        owner = self._map_rings(layout)
+        self._announce(layout, owner, plan)
+        self._events = OpenEvents(plan, self._rings)
+        keys = self._open_everything()
+        for name, gap in self._events.refused.items():
+            run.output.warn(f"{name} is not captured: {gap.reason}")
+        if not (sampling.exclude_kernel or access.no_kernel) and (symbols := read_bytes("/proc/kallsyms")):
+            self._after_summary.append(attrs_frame((Attrs.KALLSYMS, symbols)))
+        owners = [(event.event_id(ring.fd), perf.RING_OWNER_KEY) for ring in self._rings.values()]
+        self._after_summary.append(attrs_frame((Attrs.KEYS, owners + keys)))
+        if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
+            run.poll(self._events, counting)
+
+    def _fill_summary(self) -> None:
+        facts = {
+            "can_access_tracepoints": bool(self._tracefs),
+            "has_attr_context_switch": not self._access.no_perf,
+            "is_root": os.geteuid() == 0,
+            "is_system_wide": self._run.sampling.system_wide,
+        }
+        summary = {f"perf.{name}": str(int(value)) for name, value in facts.items()}
+        summary |= {
+            f"perf.devices.{pmu}.type": read_text(f"{PMU_FOLDER}/{pmu}/type") for pmu in list_folder(PMU_FOLDER)
+        }
+        self._run.summary |= sorted(summary.items())
+
+    def _map_rings(self, layout: Layout) -> perf.Attr:
+        """As large as the limit on locked memory allows, up to the default. Returns their owner."""
+        pages = self._run.sampling.ring_pages
+        size = pages * mmap.PAGESIZE if pages else _RING_BYTES
+        while True:
+            try:
+                for cpu in cpus_in_state("present"):
+                    self._rings[cpu] = Ring(layout.ring_owner(size), cpu, size)
+                return layout.ring_owner(size)
+            except OSError as error:
+                self._close_rings()
+                if pages or size == mmap.PAGESIZE or error.errno not in (errno.EPERM, errno.ENOMEM):
+                    remedy = "give a smaller -Z, raise kernel.perf_event_mlock_kb or use sudo"
+                    raise Failure(f"cannot map perf rings of {size >> 10} KiB ({error.strerror}); {remedy}") from None
+                size //= 2
+
+    def _announce(self, layout: Layout, owner: perf.Attr, plan: Sequence[Planned]) -> None:
+        attrs = {perf.RING_OWNER_KEY: owner} | {
+            planned.key: next(iter(planned.attrs.values()))._replace(wakeup_bytes=owner.wakeup_bytes)
+            for planned in plan
+            if not planned.only_counts
+        }
+        self._run.output.send(
+            attrs_frame(
+                *((Attrs.FORMAT, text) for text in layout.formats.values()),
+                *((Attrs.ATTR, {"attr": attr, "key": key}) for key, attr in attrs.items()),
+            )
+        )
+        if build_id := processes.kernel_build_id():
+            self._run.output.send(attrs_frame((Attrs.KERNEL_BUILD_ID, build_id)))
+
+    def _target_pids(self) -> set[int]:
+        launched = self._run.launched_pid
+        return processes.with_descendants(self._run.pids if launched is None else [launched])
+
+    def _open_everything(self) -> list[tuple[int, int]]:
+        assert self._events is not None
+        if self._run.sampling.system_wide:
+            return self._open([event.ANY], self._online)
+        if self._run.launched_pid is not None:
+            return self._open([self._run.launched_pid], self._rings)
+        # A thread born meanwhile may or may not have inherited the events, so begin again rather than guess.
+        threads = processes.threads_of(self._target_pids())
+        for _ in range(_ATTACH_ATTEMPTS):
+            self._events.discard(self._events.places)
+            keys = self._open(threads, self._rings)
+            attached, threads = threads, processes.threads_of(self._target_pids())
+            if threads <= attached:
+                return keys
+        self._run.output.warn(
+            "threads kept starting while pyagent attached, and some may be missing; -I poll finds all"
+        )
+        return keys
+
+    def _open(self, tids: Iterable[int], cpus: Iterable[int]) -> list[tuple[int, int]]:
+        assert self._events is not None
+        keys = []
+        for tid in tids:
+            try:
+                for cpu in cpus:
+                    keys += self._events.open(tid, cpu)
+            except ProcessLookupError:
+                continue
+            except PermissionError:
+                raise Failure(f"this user may not profile process {tid}; run pyagent with sudo") from None
+        return keys
+
+    async def start(self) -> None:
+        run = self._run
+        if self._events is None:
+            return
+        while self._after_summary:
+            run.output.send(self._after_summary.pop(0))
+        for cpu in sorted(self._online):
+            run.output.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
+        self._drain = Drain(run, list(self._rings.values()))
+        self._stack.push_async_callback(self._drain.finish)
+        self._stack.callback(self._events.disable)
+        if run.sampling.system_wide or run.launched_pid is None:  # a launched program's exec enables its events
+            self._events.enable(self._events.places)
+        self._hotplug = self._stack.enter_context(contextlib.closing(HotplugWatch(self._on_cpu_change)))
+        if run.sampling.inherit == "poll":
+            self._stack.callback(asyncio.create_task(self._poll_for_threads()).cancel)
+        # Mappings are read once the events run, so that none falls between the two.
+        if run.sampling.system_wide or run.launched_pid is None:
+            await self._describe(processes.all_pids() if run.sampling.system_wide else self._target_pids())
+
+    async def _describe(self, pids: Iterable[int]) -> None:
+        for frame in await asyncio.to_thread(processes.describe_processes, pids, self._run):
+            self._run.output.send(frame)
+
+    async def _poll_for_threads(self) -> None:
+        assert self._events is not None
+        while True:
+            await asyncio.sleep(_THREAD_POLL_S)
+            pids = self._target_pids()
+            living, attached = processes.threads_of(pids), {tid for tid, _ in self._events.places}
+            self._events.discard([place for place in self._events.places if place[0] not in living])
+            if newcomers := living - attached:
+                self._attach(newcomers, self._rings)
+                await self._describe(pids)
+
+    def _attach(self, tids: Iterable[int], cpus: Iterable[int]) -> None:
+        assert self._events is not None
+        before = self._events.places
+        try:
+            self._run.output.send(attrs_frame((Attrs.KEYS, self._open(tids, cpus))))
+            self._events.enable(self._events.places - before)
+        except (OSError, Failure) as error:
+            self._run.output.warn(f"a new thread or CPU is not captured: {error}")
+
+    def _on_cpu_change(self, cpu: int, is_online: bool) -> None:
+        assert self._events is not None and self._drain is not None
+        if is_online == (cpu in self._online) or cpu not in self._rings:
+            return
+        self._online ^= {cpu}
+        self._drain.flush()
+        change = {"time": now_ns() - self._run.origin_ns, "cpu": cpu}
+        self._run.output.send(attrs_frame((Attrs.ONLINE if is_online else Attrs.OFFLINE, change)))
+        if self._run.sampling.system_wide:  # a CPU's own events end with it
+            self._events.discard(self._events.places & {(event.ANY, cpu)})
+            self._attach([event.ANY], [cpu] if is_online else [])
+
+    def flush(self) -> None:
+        if self._drain is None:
+            return
+        self._drain.flush()
+        self._hotplug.read()
+        for cpu in self._online.symmetric_difference(cpus_in_state("online")):
+            self._on_cpu_change(cpu, cpu not in self._online)
+
+    async def stop(self) -> None:
+        try:
+            await self._stack.aclose()
+        finally:
+            await asyncio.to_thread(self._release)  # closing a tracepoint waits for every CPU
+
+    def _release(self) -> None:
+        if self._events is not None:
+            self._events.discard(self._events.places)
+        self._close_rings()
+
+    def _close_rings(self) -> None:
+        while self._rings:
+            self._rings.popitem()[1].close()

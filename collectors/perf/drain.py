@@ -1,0 +1,113 @@
+"""Moves records from the rings into perf data frames."""
+
+import asyncio
+import bisect
+import contextlib
+import importlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from pyagent.collectors.base import Run
+from pyagent.collectors.perf.ring import Ring
+from pyagent.wire import perf
+from pyagent.wire.frames import MAX_PERF_DATA_BYTES, Frame, build_frame
+from pyagent.wire.mappings import parse_mmap2
+from pyagent.wire.packed import MAX_PACKED_BYTES, pack_all
+
+_WORTH_IMPORTING_NUMPY_BYTES = 128 << 10  # a batch this large shows a rate at which the import soon pays
+_WORTH_USING_NUMPY_BYTES = 4 << 10
+_MAX_BACKLOG_BYTES = 32 << 20
+_ALWAYS_FITS_WORDS = (MAX_PERF_DATA_BYTES - 16) // MAX_PACKED_BYTES - perf.MAX_RECORD_BYTES // 8
+_MMAP2_HEADER = bytes([perf.Record.MMAP2, 0, 0, 0, perf.MISC_USER])
+
+
+class Drain:
+    """When the output has no room the rings are left alone, so that the kernel counts exactly what is lost."""
+
+    def __init__(self, run: Run, rings: Sequence[Ring]) -> None:
+        self._run = run
+        self._rings = rings
+        self._loop = asyncio.get_running_loop()
+        self._watching = False
+        self._pack_bulk: Callable[[bytes], bytes] | None = None
+        self._importing: asyncio.Task[None] | None = None
+        self._backlog: list[tuple[int, bytes]] = []  # taken while NumPy loads
+        self._backlog_bytes = 0
+        self._watch(True)
+
+    def flush(self) -> None:
+        self._watch(True)
+        for ring in self._rings:
+            self._on_records(ring)
+
+    async def finish(self) -> None:
+        """The events are disabled by now."""
+        self._watch(False)
+        if self._importing is not None:
+            await self._importing
+        for ring in self._rings:
+            self._send(ring.cpu, self._take(ring))
+            if ring.may_have_lost:
+                with contextlib.suppress(OSError):  # the CPU is offline, or outside our cpuset
+                    ring.provoke_record()
+                self._send(ring.cpu, self._take(ring))
+
+    def _watch(self, wanted: bool) -> None:
+        for ring in self._rings if wanted != self._watching else ():
+            if wanted:
+                self._loop.add_reader(ring.fd, self._on_records, ring)
+            else:
+                self._loop.remove_reader(ring.fd)
+        self._watching = wanted
+
+    def _on_records(self, ring: Ring) -> None:
+        if not self._run.output.has_room or self._backlog_bytes > _MAX_BACKLOG_BYTES:
+            self._watch(False)
+            return
+        records = self._take(ring)
+        if self._importing is None and len(records) >= _WORTH_IMPORTING_NUMPY_BYTES:
+            self._importing = self._loop.create_task(self._import_numpy())
+        if self._importing is None or self._pack_bulk is not None:
+            self._send(ring.cpu, records)
+        else:
+            self._backlog.append((ring.cpu, records))
+            self._backlog_bytes += len(records)
+
+    async def _import_numpy(self) -> None:
+        # On another thread: from an SD card this takes longer than a busy ring lasts.
+        self._pack_bulk = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.words")).pack_words
+        for cpu, records in self._backlog:
+            self._send(cpu, records)
+        self._backlog, self._backlog_bytes = [], 0
+
+    def _take(self, ring: Ring) -> bytes:
+        """Records are walked only where a cheap sign says that there is something to find."""
+        had_overflowed = ring.may_have_lost
+        records = ring.take()
+        if had_overflowed or ring.may_have_lost:
+            lost = sum(perf.LOST.parse(record).lost for record in perf.records_of_type(records, perf.Record.LOST))
+            self._run.output.count_lost("perf_records", lost)
+        if (mapped := self._run.mapped_files) is not None and _MMAP2_HEADER in records:
+            for pid, mapping in map(parse_mmap2, perf.records_of_type(records, perf.Record.MMAP2)):
+                mapped.setdefault(mapping.file, (pid, time.time_ns()))
+        return records
+
+    def _send(self, cpu: int, records: bytes) -> None:
+        for words in self._pack_within_limit(records) if records else ():
+            self._run.output.send(build_frame(Frame.PERF_DATA, {"cpu": cpu, "words": words}))
+
+    def _pack_within_limit(self, records: bytes) -> Iterator[bytes]:
+        if len(records) < 2 * MAX_PERF_DATA_BYTES and len(words := self._pack(records)) < MAX_PERF_DATA_BYTES - 16:
+            yield words
+            return
+        starts = [*perf.record_starts(records), len(records) // 8]
+        first = 0
+        while first < starts[-1]:
+            last = starts[bisect.bisect_left(starts, min(first + _ALWAYS_FITS_WORDS, starts[-1]))]
+            yield self._pack(records[8 * first : 8 * last])
+            first = last
+
+    def _pack(self, records: bytes) -> bytes:
+        if self._pack_bulk is not None and len(records) >= _WORTH_USING_NUMPY_BYTES:
+            return self._pack_bulk(records)
+        return pack_all(memoryview(records).cast("q"))

@@ -1,0 +1,55 @@
+"""What the processes that already run are called and have mapped, and what the kernel is."""
+
+import contextlib
+import os
+import struct
+import time
+from collections.abc import Iterable
+
+from pyagent.collectors.base import Run, list_folder, read_bytes
+from pyagent.wire.frames import Attrs, attrs_frame
+from pyagent.wire.mappings import parse_maps
+
+_GNU_BUILD_ID_NOTE = struct.pack("=I4s", 3, b"GNU")
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in list_folder("/proc") if name.isdecimal()]
+
+
+def threads_of(pids: Iterable[int]) -> set[int]:
+    return {int(tid) for pid in pids for tid in list_folder(f"/proc/{pid}/task")}
+
+
+def with_descendants(pids: Iterable[int]) -> set[int]:
+    """Without the agent, which would otherwise profile itself when given its own shell."""
+    import psutil
+
+    family = set(pids)
+    for pid in list(family):
+        with contextlib.suppress(psutil.Error):
+            family.update(child.pid for child in psutil.Process(pid).children(recursive=True))
+    return family - {os.getpid()}
+
+
+def describe_processes(pids: Iterable[int], run: Run) -> list[bytes]:
+    frames = []
+    for pid in pids:
+        image = b""
+        with contextlib.suppress(OSError):
+            image = os.readlink(b"/proc/%d/exe" % pid)
+        if image and (maps := read_bytes(f"/proc/{pid}/maps")):
+            frames.append(attrs_frame((Attrs.MAPS, {"pid": pid, "tid": pid, "text": maps})))
+            if run.mapped_files is not None:
+                for mapping in parse_maps(pid, maps):
+                    run.mapped_files.setdefault(mapping.file, (pid, time.time_ns()))
+        for tid in sorted(threads_of([pid])):
+            name = read_bytes(f"/proc/{pid}/task/{tid}/comm").removesuffix(b"\n")
+            frames.append(attrs_frame((Attrs.COMM, {"pid": pid, "tid": tid, "image": image, "name": name})))
+    return frames
+
+
+def kernel_build_id() -> bytes:
+    notes = read_bytes("/sys/kernel/notes")
+    at = notes.find(_GNU_BUILD_ID_NOTE)
+    return notes[at + 8 : at + 8 + int.from_bytes(notes[at - 4 : at], "little")] if at >= 8 else b""

@@ -1,0 +1,48 @@
+"""Tracepoint formats, without changing what is mounted."""
+
+import functools
+import os
+
+from pyagent.collectors import libc
+from pyagent.collectors.base import read_bytes
+
+_MOUNT_POINTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432  # the same on every architecture
+_FSCONFIG_CMD_CREATE = 6
+_CLOEXEC = 1
+
+NO_TRACEFS = (
+    "tracefs cannot be read; run pyagent with sudo, and mount it with `mount -t tracefs none /sys/kernel/tracing`"
+)
+
+
+@functools.cache
+def _private_mount() -> str:
+    """A mount that is attached nowhere, and so ends with this process. Needs root and Linux 5.2."""
+    try:
+        context = libc.syscall(_FSOPEN, b"tracefs", _CLOEXEC)
+        try:
+            libc.syscall(_FSCONFIG, context, _FSCONFIG_CMD_CREATE, 0, 0, 0)
+            return f"/proc/self/fd/{libc.syscall(_FSMOUNT, context, _CLOEXEC, 0)}"
+        finally:
+            os.close(context)
+    except OSError:
+        return ""
+
+
+def find_tracefs() -> str:
+    """Its folder, or "" if it cannot be read."""
+    mounted = (place for place in _MOUNT_POINTS if os.access(f"{place}/events/header_page", os.R_OK))
+    return next(mounted, "") or _private_mount()
+
+
+def why_missing(tracefs: str, tracepoint: str) -> str:
+    if not tracefs:
+        return NO_TRACEFS
+    if not os.access(f"{tracefs}/events/{tracepoint}/format", os.R_OK):
+        return f"this kernel has no tracepoint {tracepoint}; `perf list tracepoint` shows those it has"
+    return ""
+
+
+def read_format(tracefs: str, tracepoint: str) -> bytes:
+    return read_bytes(f"{tracefs}/events/{tracepoint}/format")

@@ -1,0 +1,43 @@
+"""The built-in collectors, and those that other packages add."""
+
+import functools
+import logging
+import os
+import sys
+
+from pyagent.collectors.base import Collector, list_folder, read_text
+from pyagent.collectors.filesystem import FilesystemCollector
+from pyagent.collectors.own import OwnCollector
+from pyagent.collectors.perf.collector import PerfCollector
+from pyagent.collectors.system import CpuClockCollector, SystemCollector
+from pyagent.wire.errors import explain
+
+ENTRY_POINT_GROUP = "pyagent.collectors"
+BUILT_IN = (PerfCollector, SystemCollector, CpuClockCollector, FilesystemCollector, OwnCollector)
+
+log = logging.getLogger(__name__)
+
+
+@functools.cache
+def plug_ins() -> list[type[Collector]]:
+    if not _any_package_names_the_group():
+        return []
+    from importlib.metadata import entry_points
+
+    loaded = []
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            loaded.append(entry.load())
+        except Exception as error:
+            log.warning("the collector %s (%s) did not load: %s", entry.name, entry.value, explain(error))
+    return loaded
+
+
+def _any_package_names_the_group() -> bool:
+    """Looking first spares most boards the 10 ms and 3 MB of importlib.metadata."""
+    return any(
+        ENTRY_POINT_GROUP in read_text(os.path.join(folder, name, "entry_points.txt"))
+        for folder in sys.path
+        for name in list_folder(folder or ".")
+        if name.endswith((".dist-info", ".egg-info"))
+    )

@@ -1,0 +1,1 @@
+"""What a person runs. Nothing here but the agent itself needs Linux."""

@@ -1,0 +1,161 @@
+"""A client of pyagent or gatord."""
+
+import asyncio
+import contextlib
+import re
+import socket
+from typing import NamedTuple
+
+from pyagent.agent.link import Link
+from pyagent.wire import notes
+from pyagent.wire.documents import build_request
+from pyagent.wire.errors import Failure, WireError, explain
+from pyagent.wire.notes import CodeFile, Note
+from pyagent.wire.stream import (
+    BUSY,
+    DEFAULT_PORT,
+    HOST_GREETING,
+    MAX_RESPONSE_BYTES,
+    UNIX_ADDRESS,
+    Command,
+    Message,
+    Response,
+)
+
+CONNECT_S = 10
+SILENCE_S = 30  # an agent that leaves pings unanswered this long is gone
+_PING_S = 3
+_NAMES_S = 150
+_OFFSETS_PER_REQUEST = 30_000  # with their files, well under the limit on a command
+
+
+class Busy(Failure):
+    """Another client owns the agent."""
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int | None  # None: the Unix socket on this machine
+
+    @classmethod
+    def parse(cls, text: str) -> "Endpoint":
+        """HOST, HOST:PORT, an IPv6 address, [IPV6]:PORT or `uds`."""
+        if text == "uds":
+            return cls(text, None)
+        found = re.fullmatch(r"\[(.+)\](?::(\d{1,5}))?|([^:/\s]+)(?::(\d{1,5}))?|([0-9a-fA-F.]*:.*:[^/]*)", text)
+        port = int(found[2] or found[4] or DEFAULT_PORT) if found else 0
+        if not found or not 0 < port < 1 << 16:
+            raise ValueError(f"{text!r} is not HOST or HOST:PORT")
+        return cls(found[1] or found[3] or found[5], port)
+
+    def __str__(self) -> str:
+        return "the Unix socket" if self.port is None else f"{self.host} port {self.port}"
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, link: Link) -> None:
+        self.endpoint = endpoint
+        self.hello: Note | None = None  # from pyagent, ahead of its first answer
+        self._link = link
+
+    @classmethod
+    async def connect(cls, endpoint: Endpoint) -> "Client":
+        link = Link(MAX_RESPONSE_BYTES)
+        try:
+            if endpoint.port is not None:
+                connecting = link.loop.create_connection(lambda: link, endpoint.host, endpoint.port)
+            elif hasattr(socket, "AF_UNIX"):
+                connecting = link.loop.create_unix_connection(lambda: link, UNIX_ADDRESS)
+            else:
+                raise OSError("this system has no Unix sockets")
+            await asyncio.wait_for(connecting, CONNECT_S)
+            link.write(HOST_GREETING)
+            if await asyncio.wait_for(link.receive(link.reader.agent_greeting), CONNECT_S) is None:
+                raise WireError("it closed the connection, so it is not a gator agent")
+        except (OSError, UnicodeError, WireError, asyncio.TimeoutError) as error:
+            raise Failure(f"cannot connect to {endpoint}: {_why(error)}. Is pyagent or gatord running there?") from None
+        return cls(endpoint, link)
+
+    def send(self, command: Command, body: bytes = b"") -> None:
+        with contextlib.suppress(ConnectionError):  # the next receive tells, after any last words
+            self._link.write(Message(command, body).encode())
+
+    async def receive(self, silence_s: float = SILENCE_S, ping: bool = False) -> Message:
+        """Pings go out only into silence: one that crosses gatord's close would reset what is still unread."""
+        link, began = self._link, self._link.loop.time()
+        message = link.reader.message()
+        while message is None:
+            try:
+                if (message := await asyncio.wait_for(link.receive(link.reader.message), _PING_S)) is None:
+                    raise Failure(f"the connection to {self.endpoint} was lost")
+            except asyncio.TimeoutError:
+                silent_s = link.loop.time() - max(began, link.heard_at)
+                if silent_s >= silence_s:
+                    raise Failure(f"{self.endpoint} has been silent for {silent_s:.0f} s") from None
+                if ping and silent_s >= _PING_S / 2:
+                    self.send(Command.PING)
+        if message.code == Response.ERROR:
+            text = " ".join(message.body.decode(errors="replace").split())
+            raise (Busy if BUSY in text else Failure)(f"{self.endpoint} says: {text}")
+        return message
+
+    async def _ask(self, command: Command, body: bytes, expected: Response) -> bytes:
+        self.send(command, body)
+        while (answer := await self.receive()).code in (Response.NOTE, Response.LOG):
+            if answer.code == Response.NOTE and (note := notes.decode(answer.body))["type"] == "hello":
+                self.hello = note
+        if answer.code != expected:
+            raise Failure(
+                f"{self.endpoint} refused a command: {answer.body[:200].decode(errors='replace') or answer.code}"
+            )
+        return answer.body
+
+    async def request(self, document: str) -> bytes:
+        return await self._ask(Command.REQUEST, build_request(document), Response.XML)
+
+    async def deliver(self, document: bytes) -> None:
+        await self._ask(Command.DELIVER, document, Response.ACK)
+
+    async def ask_for_names(self, wanted: dict[CodeFile, list[int]]) -> list[Note]:
+        answers = []
+        for request in _in_portions(wanted):
+            self.send(Command.NAMES, notes.encode(notes.addresses_note(request)))
+            while (answer := await self.receive(_NAMES_S)).code != Response.NOTE:
+                pass
+            answers.append(notes.decode(answer.body))
+        return answers
+
+    async def disconnect(self) -> None:
+        """Waits for the agent to close, by when it is free for the next connection."""
+        self.send(Command.DISCONNECT)
+        with contextlib.suppress(Failure):
+            await self.receive(CONNECT_S)
+        self.close()
+
+    def close(self) -> None:
+        self._link.transport.abort()
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, asyncio.TimeoutError):
+        return f"no answer in {CONNECT_S} s"
+    return (
+        "connection refused"
+        if isinstance(error, ConnectionRefusedError) or "Multiple" in str(error)
+        else explain(error)
+    )
+
+
+def _in_portions(wanted: dict[CodeFile, list[int]]) -> list[dict[CodeFile, list[int]]]:
+    portions: list[dict[CodeFile, list[int]]] = []
+    room = 0
+    for file, offsets in wanted.items():
+        for at in range(0, len(offsets), _OFFSETS_PER_REQUEST):
+            part = offsets[at : at + _OFFSETS_PER_REQUEST]
+            weight = len(part) + len(file.path) // 3 + 8
+            if weight > room:
+                portions.append({})
+                room = _OFFSETS_PER_REQUEST
+            portions[-1][file] = part
+            room -= weight
+    return portions

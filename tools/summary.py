@@ -1,0 +1,145 @@
+"""The answers in a capture, as the object that `report --json` prints."""
+
+import collections
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pyagent.agent.apc.reader import SavedCapture
+from pyagent.tools.names import Names, Symbol
+from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.locations import SampleTable
+from pyagent.wire.decode.series import Series
+from pyagent.wire.decode.threads import sum_by_thread
+from pyagent.wire.decode.timeline import Timeline
+from pyagent.wire.notes import CodeFile
+from pyagent.wire.perf import LEADER_KEY
+
+Summary = dict[str, Any]
+
+
+def summarise(capture: SavedCapture, symbols_folder: str | None) -> Summary:
+    timeline = capture.timeline
+    duration_ns = next((note["duration_ns"] for note in capture.notes("stopped")), timeline.last_ns)
+    app_exit = next(iter(capture.notes("app_exit")), {})
+    sampling_keys = timeline.timer_keys | {key for key, choice in capture.captured.choices.items() if choice.period}
+    samples = timeline.samples_of(sampling_keys)
+    names = Names(capture, symbols_folder)
+    symbols = {file: names.symbols_at(file, offsets) for file, offsets in timeline.sampled_offsets().items()}
+    warnings = [note["text"] for note in capture.notes("warning")]
+    if names.unverified:
+        warnings.append(f"the capture has no build id to check these files against: {', '.join(names.unverified)}")
+    threads = _threads(timeline, samples)
+    has_perf = bool(timeline.threads.cpu_ns or timeline.threads.switches)
+    return {
+        "duration_s": duration_ns / 1e9,
+        "complete": capture.complete,
+        "app_exit": app_exit.get("status"),
+        "app_ended_by_agent": app_exit.get("ended_by_agent"),
+        "machine": timeline.attributes.get("uname"),
+        "cores": {str(cpu): name for cpu, name in sorted(timeline.core_names.items())},
+        "system_wide": timeline.system_wide,
+        "lost": capture.lost(),
+        "gaps": [_gap(gap) for gap in capture.gaps()],
+        "warnings": warnings,
+        "cpu_changes": [{"time_s": at / 1e9, "cpu": cpu, "online": on} for at, cpu, on in timeline.cpu_changes],
+        "sample_rate_hz": capture.captured.sample_rate_hz if timeline.timer_keys else None,
+        "sampled_on": [choice.name for choice in capture.captured.choices.values() if choice.period],
+        "samples": len(samples.key),
+        "cpu_time_s": sum(thread["cpu_time_s"] for thread in threads) if has_perf else None,
+        "context_switches": sum(timeline.threads.switches.values()) if has_perf else None,
+        "counters": list(_counters(capture, duration_ns)),
+        "functions": _functions(timeline, samples, symbols),
+        "switch_functions": _functions(timeline, timeline.samples_of([LEADER_KEY]), symbols),
+        "threads": threads,
+        "regions": [],
+        "networks": [],
+    }
+
+
+def _gap(gap: Mapping[str, Any]) -> Summary:
+    end_s = None if gap["end_ns"] is None else gap["end_ns"] / 1e9
+    return {"counter": gap["counter"], "start_s": gap["start_ns"] / 1e9, "end_s": end_s, "reason": gap["reason"]}
+
+
+def _functions(
+    timeline: Timeline, samples: SampleTable, symbols: Mapping[CodeFile, dict[int, Symbol]]
+) -> list[Summary]:
+    numbers: dict[Symbol, int] = {}
+    own: collections.Counter[int] = collections.Counter()
+    total: dict[int, int] = collections.defaultdict(int)
+    for stack, count in timeline.locate(samples, lambda file, at: numbers.setdefault(symbols[file][at], len(numbers))):
+        if stack:
+            own[stack[0]] += count
+        for number in set(stack):  # recursion counts once
+            total[number] += count
+    functions = [
+        {**symbol._asdict(), "self": own[number], "total": total[number]} for symbol, number in numbers.items()
+    ]
+    return sorted(functions, key=lambda each: (-each["self"], -each["total"], each["name"] or "", each["module"]))
+
+
+def _threads(timeline: Timeline, samples: SampleTable) -> list[Summary]:
+    times = timeline.threads
+    sampled = sum_by_thread(samples.task, np.ones_like(samples.task), np.full(len(samples.task), True))
+    threads = [
+        {
+            "pid": pid,
+            "tid": tid,
+            "name": timeline.thread_names.get(tid) or None,
+            "cpu_time_s": times.cpu_ns[pid, tid] / 1e9,
+            "samples": sampled.get((pid, tid), 0),
+            "context_switches": times.switches[pid, tid],
+        }
+        for pid, tid in {*times.cpu_ns, *times.switches, *sampled}
+        if tid > 0  # 0 is the idle task, -1 a thread that has just ended
+    ]
+    return sorted(threads, key=lambda thread: (-thread["cpu_time_s"], thread["tid"]))
+
+
+def _counters(capture: SavedCapture, duration_ns: int) -> Iterator[Summary]:
+    all_series = capture.timeline.series
+    # Without its key table, as gatord leaves a capture that was cut short, values still show under their keys.
+    unnamed = {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in sorted(all_series)}
+    for key, counter in (capture.counters or unnamed).items():
+        if counter.is_derived:
+            continue
+        entry: Summary = {"name": counter.name, "title": counter.title, "label": counter.label, "unit": counter.unit}
+        series = all_series.get(key)
+        entry |= _statistics(counter, series, duration_ns)
+        if series is not None and counter.per_cpu:
+            entry["cores"] = {
+                str(core): _statistics(counter, series.on_core(core), duration_ns)
+                for core in np.unique(series.core).tolist()
+            }
+        if series is None and counter.is_growth and key in capture.timeline.sampled_keys:
+            entry["total"] = 0  # its event was open, and never happened
+        yield entry
+
+
+def _statistics(counter: Counter, series: Series | None, duration_ns: int) -> Summary:
+    figures: Summary = {"count": 0, "min": None, "mean": None, "max": None}
+    if counter.is_growth:
+        figures["total"] = None
+    if series is None:
+        return figures
+
+    def scaled(value: Any) -> float:
+        return int(value) if counter.multiplier == 1 and value == int(value) else float(value) * counter.multiplier
+
+    lowest, highest = sorted((scaled(series.value.min()), scaled(series.value.max())))
+    weights = _time_in_force(series, duration_ns) if series.on_change else None
+    mean = np.average(series.value.astype(np.float64), weights=weights)
+    figures |= {"count": len(series.value), "min": lowest, "mean": scaled(mean), "max": highest}
+    if counter.is_growth:
+        figures["total"] = scaled(series.value.sum())
+    return figures
+
+
+def _time_in_force(series: Series, duration_ns: int) -> Any:
+    weights = np.empty(len(series.value))
+    for core in np.unique(series.core):
+        mine = series.core == core
+        weights[mine] = np.maximum(np.diff(series.time_ns[mine], append=duration_ns), 1)
+    return weights

@@ -1,0 +1,15 @@
+"""Numbers as people read them."""
+
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
+_SCALED_UNITS = ("B", "Hz", "s", "W", "J", "V", "A")
+
+
+def in_units(value: float | None, unit: str) -> str:
+    if value is None:
+        return "-"
+    if unit in _SCALED_UNITS and value:
+        factor, prefix = next((step for step in _PREFIXES if abs(value) >= step[0]), _PREFIXES[-1])
+        if unit != "B" or factor >= 1:
+            value, unit = value / factor, prefix + unit
+    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{number} {unit}".rstrip()

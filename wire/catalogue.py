@@ -1,0 +1,144 @@
+"""events.xml: what each counter is called and how its values are to be read."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+from pyagent.wire import xmltext
+from pyagent.wire.errors import WireError
+
+MAX_SLOTS = 256
+_KINDS = ("delta", "incident", "absolute", "activity", "constant")
+# The attributes that are fields of Counter, and option_set, whose options are not kept.
+_OWN_ATTRIBUTES = frozenset(
+    ("counter", "title", "name", "units", "class", "multiplier", "description", "per_cpu", "event", "option_set")
+)
+
+
+class Counter(NamedTuple):
+    """One entry of the catalogue.
+
+    With a `slot_set` it is either a programmable slot, which has a name, or an event for those slots, which has none.
+    """
+
+    name: str
+    title: str
+    label: str
+    unit: str = ""
+    kind: str = "absolute"  # a level; "delta" is growth since the previous value
+    multiplier: float = 1  # value in `unit` = the integer on the wire x multiplier
+    description: str = ""
+    category: str = "Linux"
+    per_cpu: bool = False
+    event: int | None = None
+    slot_set: str = ""
+    attributes: Mapping[str, str] = {}  # further attributes of the <event>
+
+    @property
+    def is_slot(self) -> bool:
+        return bool(self.name and self.slot_set)
+
+    @property
+    def is_growth(self) -> bool:
+        return self.kind in ("delta", "incident")
+
+    @property
+    def is_derived(self) -> bool:
+        """A viewer works it out from scheduling; the agent sends no values."""
+        return self.attributes.get("derived") == "yes"
+
+
+def slots(slot_set: str, count: int) -> list[Counter]:
+    return [
+        Counter(f"{slot_set}{index}", "PMU", f"Slot {index}", kind="delta", per_cpu=True, slot_set=slot_set)
+        for index in range(count)
+    ]
+
+
+def build_events(counters: Sequence[Counter]) -> bytes:
+    root = xmltext.add(None, "events")
+    slot_sets = [counter.slot_set for counter in counters if counter.is_slot]
+    for name in dict.fromkeys(slot_sets):
+        xmltext.add(root, "counter_set", {"name": name, "count": slot_sets.count(name)})
+    categories: dict[str, Element] = {}
+    for counter in counters:
+        if counter.is_slot:
+            continue
+        if counter.category not in categories:
+            categories[counter.category] = xmltext.add(root, "category", {"name": counter.category})
+        category = categories[counter.category]
+        if counter.slot_set:
+            category.set("counter_set", counter.slot_set)
+        attributes = {
+            "counter": counter.name,
+            "event": None if counter.event is None else hex(counter.event),
+            "title": counter.title,
+            "name": counter.label,
+            "description": counter.description,
+            "class": counter.kind,
+            "units": counter.unit,
+            "multiplier": None if counter.multiplier == 1 else f"{counter.multiplier:.24f}".rstrip("0").rstrip("."),
+            "per_cpu": counter.per_cpu or None,
+        }
+        xmltext.add(category, "event", {**attributes, **counter.attributes})
+    return xmltext.render(root)
+
+
+def parse_events(document: bytes, clusters: Sequence[str] = ()) -> list[Counter]:
+    """A counter whose name starts with `${cluster}` appears once for each of `clusters`."""
+    root = xmltext.parse(document, "events")
+    counters = []
+    for element in root.iter("counter_set"):
+        count = xmltext.number(element, "count") or 0
+        if count > MAX_SLOTS:
+            raise WireError(f"a counter_set has {count} slots; the limit is {MAX_SLOTS}")
+        counters += slots(element.get("name", ""), count)
+    for category in [*root.iter("category"), root]:
+        for element in category.findall("event"):
+            counters += _for_each_cluster(_parse_event(element, category), clusters)
+    return counters
+
+
+def _for_each_cluster(counter: Counter, clusters: Sequence[str]) -> Iterator[Counter]:
+    if not counter.name.startswith("${cluster}"):
+        yield counter
+        return
+    for cluster in clusters:
+        yield counter._replace(name=counter.name.replace("${cluster}", cluster))
+
+
+def _parse_event(element: Element, category: Element) -> Counter:
+    shared = {name: category.get(name, "") for name in ("per_cpu", "supports_event_based_sampling")}
+    given = {name: value for name, value in (shared | element.attrib).items() if value}
+    name = given.get("counter", "")
+    try:
+        multiplier = float(given.get("multiplier", 1))
+        if not math.isfinite(multiplier):
+            raise ValueError(f"the multiplier is {multiplier}")
+        per_cpu = xmltext.boolean(given.get("per_cpu", "no"))
+        kind = given.get("class", "delta").lower()
+        if kind not in _KINDS:
+            raise ValueError(f"class {kind!r} is not one of {', '.join(_KINDS)}")
+    except ValueError as error:
+        raise WireError(f"the event {name or given.get('name')!r}: {error}") from None
+    return Counter(
+        name=name,
+        title=given.get("title", name),
+        label=given.get("name", name),
+        unit=given.get("units", ""),
+        kind=kind,
+        multiplier=multiplier,
+        description=given.get("description", ""),
+        category=category.get("name", "Other"),
+        per_cpu=per_cpu,
+        event=xmltext.number(element, "event", 16),
+        slot_set="" if name else category.get("counter_set", ""),
+        attributes={key: value for key, value in given.items() if key not in _OWN_ATTRIBUTES},
+    )
+
+
+def merge(*catalogues: Iterable[Counter]) -> list[Counter]:
+    """A later entry replaces an earlier one for the same counter, or for the same event of a slot set."""
+    merged = {entry.name.lower() or (entry.slot_set, entry.event): entry for part in catalogues for entry in part}
+    return list(merged.values())

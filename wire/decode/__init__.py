@@ -1,0 +1,1 @@
+"""The one decoder: frames in, a timeline out."""

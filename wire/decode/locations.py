@@ -1,0 +1,125 @@
+"""Turns sampled addresses into offsets in files, replaying each process's mappings as they were at the time."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from pyagent.wire.decode.records import Mask, pid_of
+from pyagent.wire.mappings import Mapping
+from pyagent.wire.notes import CodeFile
+from pyagent.wire.perf import FIRST_MARKER, USER_MARKER
+from pyagent.wire.words import Words
+
+KERNEL = CodeFile("[kernel]")  # its offsets are addresses
+UNMAPPED = CodeFile("[unknown]")
+
+Place = TypeVar("Place", bound=Hashable)
+
+
+class Change(NamedTuple):
+    """A process mapped something, was forked from `parent`, or (with neither) called exec."""
+
+    time_ns: int
+    pid: int
+    mapping: Mapping | None = None
+    parent: int | None = None
+
+
+class SampleTable(NamedTuple):
+    time_ns: Words
+    task: Words
+    key: Words
+    stack: Words  # an index into the list of distinct stacks
+
+    def where(self, mask: Mask) -> "SampleTable":
+        return SampleTable(*(column[mask] for column in self))
+
+
+class _AddressSpace(dict[int, Place], Generic[Place]):
+    """As a dict, it caches the places of return addresses."""
+
+    def __init__(self, place_of: Callable[[CodeFile, int], Place], mappings: Sequence[Mapping] = ()) -> None:
+        self.place_of = place_of
+        self.mappings = list(mappings)
+
+    def map(self, new: Mapping) -> None:
+        first = bisect.bisect_right(self.mappings, new.start, key=lambda old: old.end)
+        last = bisect.bisect_left(self.mappings, new.end, key=lambda old: old.start)
+        pieces = [new]
+        for old in self.mappings[first:last]:
+            if old.start < new.start:
+                pieces.insert(0, old._replace(end=new.start))
+            if old.end > new.end:
+                pieces.append(old._replace(start=new.end, offset=old.offset + new.end - old.start))
+        self.mappings[first:last] = pieces
+        self.clear()
+
+    def __missing__(self, return_address: int) -> Place:
+        address = return_address - 1  # inside the call, which may be its function's last instruction
+        index = bisect.bisect_right(self.mappings, address, key=lambda mapping: mapping.end)
+        if index < len(self.mappings) and (mapping := self.mappings[index]).start <= address:
+            place = self.place_of(mapping.file, address - mapping.start + mapping.offset)
+        else:
+            place = self.place_of(UNMAPPED, 0)
+        self[return_address] = place
+        return place
+
+
+def locate(
+    samples: SampleTable, stacks: Sequence[bytes], changes: Sequence[Change], place_of: Callable[[CodeFile, int], Place]
+) -> Iterator[tuple[list[Place], int]]:
+    """Each distinct call stack, innermost first, with its number of samples. `changes` are in time order."""
+    kernel = _AddressSpace(place_of, [Mapping(0, 1 << 64, 0, KERNEL)])
+    spaces: dict[int, _AddressSpace[Place]] = defaultdict(lambda: _AddressSpace(place_of))
+    after_change = _stacks_by_latest_change(samples, changes, len(stacks))
+    for stack, count in after_change.pop(-1, ()):
+        yield _places(stacks[stack], kernel, _AddressSpace(place_of)), count
+    for index, change in enumerate(changes):
+        if change.mapping is not None:
+            spaces[change.pid].map(change.mapping)
+        else:
+            inherited = () if change.parent is None else spaces[change.parent].mappings
+            spaces[change.pid] = _AddressSpace(place_of, inherited)
+        if index in after_change:
+            for stack, count in after_change.pop(index):
+                yield _places(stacks[stack], kernel, spaces[change.pid]), count
+            spaces[change.pid].clear()
+
+
+def _stacks_by_latest_change(
+    samples: SampleTable, changes: Sequence[Change], stack_count: int
+) -> dict[int, Iterator[tuple[int, int]]]:
+    """Groups samples by the last change to their process before them (-1 for none), and counts each stack there."""
+    if not len(samples.stack):
+        return {}
+    pid = np.append(np.array([change.pid for change in changes], np.int64), pid_of(samples.task))
+    time_ns = np.append(np.array([change.time_ns for change in changes], np.int64), samples.time_ns)
+    order = np.lexsort((time_ns, pid))
+    is_change = order < len(changes)
+    latest = order[np.maximum.accumulate(np.where(is_change, np.arange(len(order)), 0))]
+    latest[(latest >= len(changes)) | (pid[latest] != pid[order])] = -1
+    pairs = latest[~is_change] * stack_count + samples.stack[order[~is_change] - len(changes)]
+    pairs, counts = np.unique(pairs, return_counts=True)
+    change, stack = np.divmod(pairs, stack_count)
+    present, first = np.unique(change, return_index=True)
+    ends = [*first[1:].tolist(), len(pairs)]
+    return {
+        index: zip(stack.data[begin:end], counts.data[begin:end], strict=True)
+        for index, begin, end in zip(present.tolist(), first.tolist(), ends, strict=True)
+    }
+
+
+def _places(stack: bytes, kernel: _AddressSpace[Place], user: _AddressSpace[Place]) -> list[Place]:
+    """A stack is runs of addresses, each behind a marker. A run opens with an exact address, the rest are returns."""
+    places = []
+    space, exact = user, 1
+    for word in memoryview(stack).cast("Q"):
+        if word >= FIRST_MARKER:
+            space, exact = user if word == USER_MARKER else kernel, 1
+        else:
+            places.append(space[word + exact])
+            exact = 0
+    return places

@@ -1,0 +1,136 @@
+"""Counter values over time, from block counter frames and from perf samples."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.records import Mask, Records, Samples, tid_of
+from pyagent.wire.errors import WireError
+from pyagent.wire.frames import CORE_KEY, THREAD_KEY, TIME_KEY
+from pyagent.wire.perf import Attr, EventType, Field, Flag, Read, Sample
+from pyagent.wire.words import Words, unpack_words
+
+# Growth that arrives with every sample is summed over the polling period, so all delta counters read alike.
+GROWTH_INTERVAL_NS = 100_000_000
+
+
+class Series(NamedTuple):
+    time_ns: Words  # since the capture began
+    core: Words
+    value: Words  # before the counter's multiplier
+    on_change: bool  # a value is sent when the level changes, not at regular times
+
+    def on_core(self, core: int) -> "Series":
+        mine = self.core == core
+        return Series(self.time_ns[mine], self.core[mine], self.value[mine], self.on_change)
+
+
+class SeriesBuilder:
+    def __init__(self, counters: Mapping[int, Counter]) -> None:
+        self._counters = counters
+        self._parts: dict[int, list[tuple[Words, Words, Words]]] = defaultdict(list)
+        self._sampled: set[int] = set()
+        self._last_totals: dict[tuple[int, int], int] = {}
+
+    def add(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
+        self._parts[key].append((time_ns, core.astype(np.int16), value))
+
+    def add_polled(self, packed_pairs: bytes) -> None:
+        words = unpack_words(packed_pairs)
+        if len(words) % 2:
+            raise WireError("a block counter frame has a key without a value")
+        keys, values = words[::2], words[1::2]
+        time_ns, core = _latest(values, keys == TIME_KEY), _latest(values, keys == CORE_KEY)
+        order = np.argsort(keys, kind="stable")
+        present, first = np.unique(keys[order], return_index=True)
+        for key, rows in zip(present.tolist(), np.split(order, first[1:]), strict=False):
+            if key not in (TIME_KEY, THREAD_KEY, CORE_KEY):
+                self.add(key, time_ns[rows], core[rows], values[rows])
+
+    def add_sampled(self, records: Records, samples: Samples, cpu: int, fields: Mapping[str, Field]) -> None:
+        """The values that the samples of a counter's own event stand for."""
+        counter = self._counters[samples.key]
+        core = np.full(len(samples.rows), cpu)
+        fields = fields if Sample.RAW in samples.fields else {}
+        if counter.name.endswith("_freq") and {"state", "cpu_id"} <= fields.keys():
+            value = records.payload_field(samples, fields["state"]) * 1000
+            core = records.payload_field(samples, fields["cpu_id"])
+        elif argument := fields.get(counter.attributes.get("arg", "")):
+            value = records.payload_field(samples, argument)
+        elif Sample.PERIOD in samples.fields and (
+            samples.attr.flags & Flag.FREQ or samples.attr.type != EventType.TRACEPOINT
+        ):
+            value = records.words[samples.fields[Sample.PERIOD]]
+        else:
+            value = np.full(len(samples.rows), samples.attr.period % (1 << 63))
+        self._add_from_samples(samples.key, records.time[samples.rows], core, value)
+
+    def add_group_reads(
+        self, records: Records, cpu: int, keys_by_id: Mapping[int, int], attrs: Mapping[int, Attr]
+    ) -> None:
+        """gatord reads counters that only count along with their group's samples, as running totals."""
+        wanted = {key for key in self._counters if key in attrs and not attrs[key].period}
+        reads = [
+            records.group_values(samples)
+            for samples in records.samples
+            if wanted and Sample.READ in samples.fields and samples.attr.read_format & Read.GROUP
+        ]
+        if not reads:
+            return
+        rows, ids, totals = map(np.concatenate, zip(*reads, strict=True))
+        for perf_id in np.unique(ids).tolist():
+            if (key := keys_by_id.get(perf_id, 0)) not in wanted:
+                continue
+            mine = np.flatnonzero(ids == perf_id)
+            # Each inherited copy counts for itself, and the last sample of a dying thread does not say whose it is.
+            thread = tid_of(records.task[rows[mine]]) * bool(attrs[key].flags & Flag.INHERIT)
+            order = np.lexsort((rows[mine], thread))
+            order = order[thread[order] != -1]
+            if len(mine := mine[order]):
+                growth = self._growth(perf_id, thread[order], totals[mine])
+                self._add_from_samples(key, records.time[rows[mine]], np.full(len(mine), cpu), growth)
+
+    def _growth(self, perf_id: int, thread: Words, totals: Words) -> Words:
+        previous = np.roll(totals, 1)
+        threads, first, count = np.unique(thread, return_index=True, return_counts=True)
+        for each, begin, end in zip(threads.tolist(), first, first + count, strict=True):
+            previous[begin] = self._last_totals.get((perf_id, each), 0)
+            self._last_totals[perf_id, each] = totals[end - 1]
+        return np.where(totals < previous, totals, totals - previous)  # a lower total is a new thread with an old id
+
+    def _add_from_samples(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
+        self._sampled.add(key)
+        self.add(
+            key, *(_by_interval(time_ns, core, value) if self._counters[key].is_growth else (time_ns, core, value))
+        )
+
+    def mark_on_change(self, key: int) -> None:
+        self._sampled.add(key)
+
+    def finish(self) -> dict[int, Series]:
+        finished = {}
+        while self._parts:
+            key, parts = self._parts.popitem()
+            time_ns, core, value = map(np.concatenate, zip(*parts, strict=True))
+            is_growth = key in self._counters and self._counters[key].is_growth
+            if key in self._sampled and is_growth:
+                time_ns, core, value = _by_interval(time_ns, core, value)
+            order = np.argsort(time_ns, kind="stable")
+            finished[key] = Series(time_ns[order], core[order], value[order], key in self._sampled and not is_growth)
+        return finished
+
+
+def _latest(values: Words, is_source: Mask) -> Words:
+    """At each place, the value at the nearest source at or before it."""
+    return values[np.maximum.accumulate(np.where(is_source, np.arange(len(values)), 0))]
+
+
+def _by_interval(time_ns: Words, core: Words, growth: Words) -> tuple[Words, Words, Words]:
+    """Sums for each core and interval, stamped with the time of the last value in them."""
+    order = np.lexsort((time_ns, core))
+    time_ns, core = time_ns[order], core[order]
+    last = np.flatnonzero(np.append((np.diff(time_ns // GROWTH_INTERVAL_NS) != 0) | (np.diff(core) != 0), True))
+    return time_ns[last], core[last], np.diff(growth[order].cumsum()[last], prepend=0)

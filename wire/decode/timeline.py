@@ -1,0 +1,229 @@
+"""The decoder that every reader of a capture shares."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pyagent.wire import perf
+from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.locations import Change, Place, SampleTable, locate
+from pyagent.wire.decode.records import NO_KEY, Records
+from pyagent.wire.decode.series import Series, SeriesBuilder
+from pyagent.wire.decode.threads import ThreadTimes
+from pyagent.wire.errors import WireError
+from pyagent.wire.frames import CORE_KEY, Attrs, Frame, Summary, parse_frame
+from pyagent.wire.mappings import parse_maps, parse_mmap2
+from pyagent.wire.notes import CodeFile
+from pyagent.wire.packed import pack_all
+from pyagent.wire.perf import Attr, EventType, Field, Record, Sample, Software
+from pyagent.wire.text import decode
+from pyagent.wire.words import unpack_words
+
+_BATCH_BYTES = 1 << 18  # small frames are joined up to this size, since each NumPy call has a fixed cost
+_BEFORE_THE_CAPTURE = -(1 << 62)
+_POLLED = -1  # the batch of block counter frames, beside one batch for each CPU
+
+
+@dataclasses.dataclass
+class Timeline:
+    """What a capture holds. Times are nanoseconds since it began."""
+
+    attributes: dict[str, str] = dataclasses.field(default_factory=dict)
+    start_unix_ns: int = 0
+    last_ns: int = 0
+    core_names: dict[int, str] = dataclasses.field(default_factory=dict)
+    cpu_changes: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)  # time, CPU, online
+    kallsyms: bytes = b""
+    lost: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    series: dict[int, Series] = dataclasses.field(default_factory=dict)
+    threads: ThreadTimes = dataclasses.field(default_factory=ThreadTimes)
+    thread_names: dict[int, str] = dataclasses.field(default_factory=dict)
+    timer_keys: set[int] = dataclasses.field(default_factory=set)
+    sampled_keys: set[int] = dataclasses.field(default_factory=set)  # of the events that were open on a ring
+    samples: SampleTable = SampleTable(*[np.empty(0, np.int64)] * 4)  # noqa: RUF009
+    stacks: list[bytes] = dataclasses.field(default_factory=list)
+    changes: list[Change] = dataclasses.field(default_factory=list)
+
+    @property
+    def system_wide(self) -> bool:
+        return self.attributes.get("perf.is_system_wide") == "1"
+
+    def samples_of(self, keys: Iterable[int]) -> SampleTable:
+        return self.samples.where(np.isin(self.samples.key, list(keys)))
+
+    def locate(
+        self, samples: SampleTable, place_of: Callable[[CodeFile, int], Place]
+    ) -> Iterator[tuple[list[Place], int]]:
+        return locate(samples, self.stacks, self.changes, place_of)
+
+    def sampled_offsets(self) -> dict[CodeFile, list[int]]:
+        offsets: dict[CodeFile, set[int]] = collections.defaultdict(set)
+        collections.deque(self.locate(self.samples, lambda file, offset: offsets[file].add(offset)), maxlen=0)
+        return {file: sorted(found) for file, found in offsets.items()}
+
+
+def decode_frames(frames: Iterable[bytes], counters: Mapping[int, Counter]) -> Timeline:
+    """A frame that cannot be read costs only itself, and is counted."""
+    decoder = _Decoder(counters)
+    for frame in frames:
+        decoder.feed(frame)
+    return decoder.finish()
+
+
+class _Decoder:
+    def __init__(self, counters: Mapping[int, Counter]) -> None:
+        self._timeline = Timeline()
+        self._counters = counters
+        self._origin_ns = 0
+        self._has_data = False
+        self._attrs: dict[int, Attr] = {}
+        self._keys_by_id: dict[int, int] = {}
+        self._formats: dict[int, dict[str, Field]] = {}
+        self._series = SeriesBuilder(counters)
+        self._batches: dict[int, list[bytes]] = collections.defaultdict(list)
+        self._batch_bytes: collections.Counter[int] = collections.Counter()
+        self._sample_parts = [self._timeline.samples]
+        self._stack_ids: dict[bytes, int] = {}
+        self._namings: list[tuple[int, int, str | int]] = []  # time, thread, and a name or the thread it came from
+        self._parse_fork = perf.FORK.compile().parse
+        self._parse_comm = perf.COMM.compile().parse
+
+    def feed(self, frame: bytes) -> None:
+        try:
+            kind, fields = parse_frame(frame)
+            if kind == Frame.PERF_DATA and fields.cpu >= 0:
+                self._has_data = True
+                self._queue(fields.cpu, fields.words)
+            elif kind == Frame.BLOCK_COUNTER:
+                self._queue(_POLLED, pack_all((CORE_KEY, fields.core)) + fields.pairs)
+            elif kind == Frame.PERF_ATTRS:
+                for code, message in fields:
+                    self._take_attrs(code, message)
+            elif kind == Frame.SUMMARY:
+                for code, message in fields:
+                    self._take_summary(code, message)
+        except WireError:
+            self._timeline.lost["damaged_frames"] += 1
+
+    def finish(self) -> Timeline:
+        for batch in list(self._batches):
+            self._decode_batch(batch)
+        timeline = self._timeline
+        timeline.series = self._series.finish()
+        timeline.last_ns = max([timeline.last_ns, *(int(series.time_ns[-1]) for series in timeline.series.values())])
+        timeline.samples = SampleTable(*map(np.concatenate, zip(*self._sample_parts, strict=True)))
+        timeline.sampled_keys = {
+            key for key in self._keys_by_id.values() if key in self._attrs and self._attrs[key].period
+        }
+        timeline.stacks = list(self._stack_ids)
+        timeline.changes.sort(key=lambda change: change.time_ns)
+        for _, tid, name in sorted(self._namings, key=lambda naming: naming[0]):
+            timeline.thread_names[tid] = name if isinstance(name, str) else timeline.thread_names.get(name, "")
+        return timeline
+
+    def _take_summary(self, code: int, message: Any) -> None:
+        if code == Summary.CORE_NAME:
+            self._timeline.core_names[message.cpu] = decode(message.name)
+            return
+        self._origin_ns = message.monotonic_raw
+        self._timeline.start_unix_ns = message.realtime
+        self._timeline.attributes = {decode(name): decode(value) for name, value in message.attributes}
+
+    def _take_attrs(self, code: int, message: Any) -> None:
+        timeline = self._timeline
+        if code == Attrs.ATTR:
+            attr = self._attrs[message.key] = message.attr
+            if message.key not in self._counters and (attr.type, attr.config) == (
+                EventType.SOFTWARE,
+                Software.CPU_CLOCK,
+            ):
+                timeline.timer_keys.add(message.key)
+        elif code == Attrs.KEYS:
+            self._keys_by_id.update(message)
+        elif code == Attrs.FORMAT:
+            tracepoint, self._formats[tracepoint] = perf.parse_format(message)
+        elif code == Attrs.MAPS:
+            timeline.changes += (
+                Change(_BEFORE_THE_CAPTURE, message.pid, m) for m in parse_maps(message.pid, message.text)
+            )
+        elif code == Attrs.COMM:
+            self._namings.append((_BEFORE_THE_CAPTURE, message.tid, decode(message.name)))
+        elif code == Attrs.KALLSYMS:
+            timeline.kallsyms = message
+        elif code in (Attrs.ONLINE, Attrs.OFFLINE):
+            if code == Attrs.OFFLINE or self._has_data:  # a capture opens by listing the CPUs that are online
+                timeline.cpu_changes.append((message.time, message.cpu, code == Attrs.ONLINE))
+            self._decode_batch(message.cpu)
+            timeline.threads.restart(message.cpu)
+        elif code == Attrs.COUNTERS:
+            for cpu, key, value in message["values"]:
+                self._series.add(key, np.array([message.time]), np.array([cpu]), np.array([value]))
+                self._series.mark_on_change(key)
+
+    def _queue(self, batch: int, packed: bytes) -> None:
+        self._batches[batch].append(packed)
+        self._batch_bytes[batch] += len(packed)
+        if self._batch_bytes[batch] >= _BATCH_BYTES:
+            self._decode_batch(batch)
+
+    def _decode_batch(self, batch: int) -> None:
+        del self._batch_bytes[batch]
+        self._decode_frames(batch, self._batches.pop(batch, []))
+
+    def _decode_frames(self, batch: int, frames: list[bytes]) -> None:
+        try:
+            if not (packed := b"".join(frames)):
+                return
+            if batch == _POLLED:
+                self._series.add_polled(packed)
+            else:
+                self._take_records(batch, Records(unpack_words(packed), self._keys_by_id, self._attrs))
+        except WireError:
+            if len(frames) == 1:
+                self._timeline.lost["damaged_frames"] += 1
+                return
+            for frame in frames:
+                self._decode_frames(batch, [frame])
+
+    def _take_records(self, cpu: int, records: Records) -> None:
+        timeline = self._timeline
+        records.time -= self._origin_ns
+        known = records.key != NO_KEY
+        timeline.last_ns = int(records.time.max(initial=timeline.last_ns, where=known))
+        timeline.lost["perf_records"] += int(records.words[records.start[records.type == Record.LOST] + 2].sum())
+        timeline.lost["perf_throttles"] += int((records.type == Record.THROTTLE).sum())
+        timeline.lost["unidentified_samples"] += int((~known & (records.type == Record.SAMPLE)).sum())
+
+        leader = self._attrs.get(perf.LEADER_KEY)
+        timeline.threads.add(
+            cpu, records, leader is not None and leader.type == EventType.TRACEPOINT, timeline.system_wide
+        )
+        self._series.add_group_reads(records, cpu, self._keys_by_id, self._attrs)
+        for samples in records.samples:
+            if samples.key in self._counters:
+                self._series.add_sampled(records, samples, cpu, self._formats.get(samples.attr.config, {}))
+            if Sample.IP in samples.fields:
+                ids = self._stack_ids
+                stack = np.array([ids.setdefault(stack, len(ids)) for stack in records.call_stacks(samples)])
+                rows = samples.rows
+                self._sample_parts.append(SampleTable(records.time[rows], records.task[rows], records.key[rows], stack))
+        for row in np.flatnonzero(known & np.isin(records.type, (Record.MMAP2, Record.COMM, Record.FORK))).tolist():
+            self._take_process_change(int(records.type[row]), int(records.time[row]), records.raw(row))
+
+    def _take_process_change(self, kind: int, time_ns: int, record: bytes) -> None:
+        changes = self._timeline.changes
+        if kind == Record.MMAP2:
+            changes.append(Change(time_ns, *parse_mmap2(record)))
+        elif kind == Record.COMM:
+            comm = self._parse_comm(record)
+            self._namings.append((time_ns, comm["tid"], decode(perf.name_in(record, perf.COMM_NAME_AT))))
+            if comm["misc"] & perf.MISC_COMM_EXEC:
+                changes.append(Change(time_ns, comm["pid"]))
+        else:
+            fork = self._parse_fork(record)
+            self._namings.append((time_ns, fork["tid"], fork["parent_tid"]))
+            if fork["pid"] != fork["parent_pid"]:
+                changes.append(Change(time_ns, fork["pid"], parent=fork["parent_pid"]))

@@ -1,0 +1,213 @@
+"""The kernel's perf ABI: event attributes and ring records. Every field has one width on 32 and 64 bits."""
+
+import enum
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from construct import Bytes, Int16ul, Int32sl, Int32ul, Int64ul, Padded, Padding, Struct
+
+from pyagent.wire.errors import WireError
+
+LEADER_KEY = 0x7FFFFFFF
+RING_OWNER_KEY = 0x7FFFFFFE
+TIMER_KEY = 0x7FFFFFFD
+
+ATTR_BYTES = 144
+MAX_RECORD_BYTES = 1 << 16
+CLOCK_MONOTONIC_RAW = 4
+
+
+class EventType(enum.IntEnum):
+    HARDWARE = 0
+    SOFTWARE = 1
+    TRACEPOINT = 2
+    RAW = 4
+
+
+class Software(enum.IntEnum):
+    CPU_CLOCK = 0
+    TASK_CLOCK = 1
+    PAGE_FAULTS = 2
+    CONTEXT_SWITCHES = 3
+    CPU_MIGRATIONS = 4
+    PAGE_FAULTS_MIN = 5
+    PAGE_FAULTS_MAJ = 6
+    ALIGNMENT_FAULTS = 7
+    EMULATION_FAULTS = 8
+    DUMMY = 9
+
+
+class Sample:
+    """Bits of `sample_type`."""
+
+    IP = 0x1
+    TID = 0x2
+    TIME = 0x4
+    ADDR = 0x8
+    READ = 0x10
+    CALLCHAIN = 0x20
+    ID = 0x40
+    CPU = 0x80
+    PERIOD = 0x100
+    STREAM_ID = 0x200
+    RAW = 0x400
+    IDENTIFIER = 0x10000
+
+    # The one-word fields, in the order of a sample and of the trailer of any other record.
+    LEADING = (IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD)
+    TRAILING = (TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER)
+
+
+class Read:
+    """Bits of `read_format`."""
+
+    TIME_ENABLED = 0x1
+    TIME_RUNNING = 0x2
+    ID = 0x4
+    GROUP = 0x8
+    LOST = 0x10
+
+
+class Flag:
+    """Bits of the attribute's flag word."""
+
+    DISABLED = 1 << 0
+    INHERIT = 1 << 1
+    PINNED = 1 << 2
+    EXCLUDE_KERNEL = 1 << 5
+    EXCLUDE_HV = 1 << 6
+    MMAP = 1 << 8
+    COMM = 1 << 9
+    FREQ = 1 << 10
+    ENABLE_ON_EXEC = 1 << 12
+    TASK = 1 << 13
+    WATERMARK = 1 << 14
+    SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_CALLCHAIN_KERNEL = 1 << 21
+    MMAP2 = 1 << 23
+    COMM_EXEC = 1 << 24
+    USE_CLOCKID = 1 << 25
+    CONTEXT_SWITCH = 1 << 26
+    BUILD_ID = 1 << 34
+
+
+class Record(enum.IntEnum):
+    LOST = 2
+    COMM = 3
+    EXIT = 4
+    THROTTLE = 5
+    FORK = 7
+    READ = 8
+    SAMPLE = 9
+    MMAP2 = 10
+    SWITCH = 14
+    SWITCH_CPU_WIDE = 15
+
+
+# In a call chain these say whose addresses follow.
+FIRST_MARKER = (1 << 64) - 4095
+USER_MARKER = (1 << 64) - 512
+KERNEL_MARKER = (1 << 64) - 128
+
+MISC_MODE = 0x7
+MISC_USER = 2
+MISC_COMM_EXEC = MISC_SWITCH_OUT = 1 << 13
+MISC_MMAP_BUILD_ID = 1 << 14
+
+ATTR = Padded(
+    ATTR_BYTES,
+    Struct(
+        "type" / Int32ul,
+        "size" / Int32ul,
+        "config" / Int64ul,
+        "period" / Int64ul,
+        "sample_type" / Int64ul,
+        "read_format" / Int64ul,
+        "flags" / Int64ul,
+        "wakeup_bytes" / Int32ul,
+        Padding(40),
+        "clockid" / Int32sl,
+    ),
+)
+
+
+class Attr(NamedTuple):
+    """The fields of `perf_event_attr` that pyagent sets or reads."""
+
+    type: int
+    config: int
+    period: int = 0
+    sample_type: int = 0
+    read_format: int = 0
+    flags: int = 0
+    wakeup_bytes: int = 0
+    clockid: int = 0
+
+    def encode(self) -> bytes:
+        raw: bytes = ATTR.build({**self._asdict(), "size": ATTR_BYTES})
+        return raw
+
+    @classmethod
+    def decode(cls, raw: bytes) -> "Attr":
+        fields = ATTR.parse(raw.ljust(ATTR_BYTES, b"\0"))
+        return cls(*(fields[name] for name in cls._fields))
+
+
+# The fixed parts of records, from the header on. A name, where there is one, follows.
+_HEADER = ("type" / Int32ul, "misc" / Int16ul, "size" / Int16ul)
+LOST = Struct(*_HEADER, "id" / Int64ul, "lost" / Int64ul)
+COMM = Struct(*_HEADER, "pid" / Int32sl, "tid" / Int32sl)
+FORK = Struct(*_HEADER, "pid" / Int32sl, "parent_pid" / Int32sl, "tid" / Int32sl, "parent_tid" / Int32sl)
+MMAP2 = Struct(
+    *_HEADER,
+    "pid" / Int32sl,
+    "tid" / Int32sl,
+    "start" / Int64ul,
+    "length" / Int64ul,
+    "offset" / Int64ul,
+    "identity" / Bytes(24),  # a length byte and, from byte 4, the build id; or the device and, from byte 8, the inode
+    "protection" / Int32ul,
+    "flags" / Int32ul,
+)
+COMM_NAME_AT = COMM.sizeof()
+MMAP2_NAME_AT = MMAP2.sizeof()
+
+
+def name_in(record: bytes, at: int) -> bytes:
+    return record[at:].partition(b"\0")[0]
+
+
+def record_starts(raw: bytes | memoryview) -> list[int]:
+    """The index of each record's first word."""
+    sizes = memoryview(raw).cast("B").cast("H")[3::4]
+    starts = []
+    at, end = 0, len(sizes)
+    while at < end:
+        starts.append(at)
+        at += sizes[at] >> 3 or end + 1
+    if at != end:
+        raise WireError("a perf record has a wrong size")
+    return starts
+
+
+def records_of_type(raw: bytes, wanted: Record) -> Iterator[bytes]:
+    words = memoryview(raw).cast("Q")
+    for start in record_starts(raw):
+        if words[start] & 0xFFFFFFFF == wanted:
+            yield raw[8 * start : 8 * start + (words[start] >> 48)]
+
+
+class Field(NamedTuple):
+    offset: int
+    size: int
+    signed: bool
+
+
+def parse_format(text: bytes) -> tuple[int, dict[str, Field]]:
+    """A tracefs `format` file as its tracepoint's id and integer fields."""
+    found = re.search(rb"^ID: (\d{1,9})$", text, re.MULTILINE)
+    if found is None:
+        raise WireError("a tracepoint format has no id")
+    fields = re.findall(rb"field:[^;\[\n]* (\w+);\s*offset:(\d{1,5});\s*size:([1248]);\s*signed:(\d)", text)
+    return int(found[1]), {name.decode(): Field(int(at), int(size), sign == b"1") for name, at, size, sign in fields}
