@@ -30,7 +30,7 @@ class Command(NamedTuple):
             raise Failure(
                 f"cannot run {name}: no such program; " + (f"write ./{name}" if is_here else "check its path")
             )
-        if not any(os.access(path, os.X_OK) for path in paths):
+        if not any(os.stat(path).st_mode & 0o111 for path in paths):
             raise Failure(f"cannot run {name}: it is not executable; try `chmod +x`")
 
 

@@ -14,8 +14,7 @@ Sink = Callable[[list[Message]], Awaitable[None]]
 MAX_BYTES = 32 << 20  # beyond this, perf data stays in the kernel, which counts what it cannot keep
 MAX_DROPPABLE_BYTES = 4 << 20  # a budget of their own, so that a flood of samples costs no counter values
 _BYTES_PER_MESSAGE = 128  # what Python adds
-_BATCH_BYTES = 1 << 20
-_WORTH_WRITING_BYTES = 128 << 10
+_BATCH_BYTES = 1 << 20  # less waits for the next flush
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class Outbox:
         self._queue.append((message, droppable))
         self._bytes[droppable] += len(message.body) + _BYTES_PER_MESSAGE
         self.total_bytes += len(message.body)
-        if self._due is not None and self._bytes[False] >= _WORTH_WRITING_BYTES:
+        if self._due is not None and self._bytes[False] >= _BATCH_BYTES:
             self._due.set()
 
     def flush(self) -> None:

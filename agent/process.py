@@ -7,6 +7,7 @@ import signal
 from typing import NamedTuple
 
 from pyagent.collectors.base import read_bytes
+from pyagent.collectors.libc import keep_freed_memory
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -45,6 +46,7 @@ def take_over() -> Inherited:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would throw exit statuses away
     most_files = inherited.open_files[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # one for each thread, CPU and event
+    keep_freed_memory()
     with contextlib.suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, min(_NICENESS, inherited.niceness))
     return inherited

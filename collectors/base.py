@@ -4,7 +4,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.configuration import Choice
@@ -70,14 +70,17 @@ Reading = float | Mapping[int, float] | Gap | None
 
 
 class Source(Protocol):
-    """Something for the poller to read."""
+    """Something for the poller to read. An exception from `read` or `interpret` is a gap in all its counters."""
 
     @property
     def period_s(self) -> float:
         """How often the value really changes. It is never read more often."""
 
-    def read(self) -> Mapping[str, Reading]:
-        """Readings by counter name. An exception is a gap in all of them."""
+    def read(self) -> Any:
+        """At each tick, on the poller's thread. Do little here: after a sleep, every line runs from cold caches."""
+
+    def interpret(self, raw: Any, time_ns: int) -> Mapping[str, Reading]:
+        """Readings by counter name from what `read` gave. Later, in order and in batches, on the event loop."""
 
     def close(self) -> None: ...
 

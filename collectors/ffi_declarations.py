@@ -13,6 +13,7 @@ long syscall(long number, ...);
 int ioctl(int fd, unsigned long request, ...);
 int timerfd_create(int clock, int flags);
 int timerfd_settime(int fd, int flags, const long *setting, long *previous);
+int mallopt(int parameter, int value);
 void free(void *pointer);
 
 uint64_t __atomic_load_8(void *place, int order);

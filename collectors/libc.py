@@ -7,6 +7,7 @@ from pyagent.collectors._ffi import ffi
 
 _libc: Any = ffi.dlopen(None)
 _CLOCK_MONOTONIC = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _checked(result: int) -> int:
@@ -27,6 +28,13 @@ def syscall(number: int, *arguments: int | bytes) -> int:
 
 def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
     return _checked(_libc.ioctl(fd, request, _argument(argument)))
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands each batch's buffers back to the kernel, and the next batch faults them in again."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 6 << 20)
 
 
 class Timer:

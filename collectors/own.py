@@ -30,10 +30,10 @@ class OwnCollector(Collector):
         if chosen:
             run.poll(self, chosen)
 
-    def read(self) -> Mapping[str, Reading]:
-        return {
-            _CPU_TIME.name: self._growth(_CPU_TIME.name, time.process_time_ns() // 1000),
-            _LOST.name: self._growth(_LOST.name, self._output.total_lost),
-        }
+    def read(self) -> dict[str, int]:
+        return {_CPU_TIME.name: time.process_time_ns() // 1000, _LOST.name: self._output.total_lost}
+
+    def interpret(self, totals: dict[str, int], time_ns: int) -> Mapping[str, Reading]:
+        return {name: self._growth(name, total) for name, total in totals.items()}
 
     def close(self) -> None: ...

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from pyagent.collectors.base import Chosen, Collector, Offer, Reading, Run
+from pyagent.collectors.base import Chosen, Collector, Gap, Offer, Reading, Run
 from pyagent.wire.catalogue import Counter
 
-MAX_FILE_BYTES = 1 << 20
+MAX_FILE_BYTES = 256 << 10
 _KERNEL_FOLDERS = ("/proc/", "/sys/")
 _READ_BYTES = 1 << 15
 _WHOLE_BELOW_BYTES = 2048  # the kernel cuts a read short only where the next line would not fit its page
@@ -60,15 +60,18 @@ class _FileSource:
         self.period_s = file.period_s
         self._path = path
         self._parse = file.parse
+        self._names = [counter.name for counter in file.counters]
         self._fd: int | None = None
         self._may_be_replaced = not path.startswith(_KERNEL_FOLDERS)
 
-    def read(self) -> Mapping[str, Reading]:
+    def read(self) -> bytes:
         if self._fd is None:
             self._fd = os.open(self._path, os.O_RDONLY | os.O_NOCTTY)
         try:
             text = chunk = os.pread(self._fd, _READ_BYTES, 0)
-            while len(chunk) >= _WHOLE_BELOW_BYTES and len(text) < MAX_FILE_BYTES:
+            while len(chunk) >= _WHOLE_BELOW_BYTES:
+                if len(text) > MAX_FILE_BYTES:
+                    raise OSError(f"the file is over the limit of {MAX_FILE_BYTES >> 10} KiB")
                 chunk = os.pread(self._fd, _READ_BYTES, len(text))
                 text += chunk
         except OSError:
@@ -76,8 +79,11 @@ class _FileSource:
             raise
         if self._may_be_replaced:
             self.close()
+        return text
+
+    def interpret(self, text: bytes, time_ns: int) -> Mapping[str, Reading]:
         if not text:
-            raise ValueError("the file is empty")
+            return dict.fromkeys(self._names, Gap("the file is empty"))
         return self._parse(text)
 
     def close(self) -> None:

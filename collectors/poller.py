@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import contextlib
-import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
@@ -80,11 +79,11 @@ class _Lane:
             self.reading = polled, began_ns
             if self.sources is not sources and polled not in self.sources:
                 continue
-            polled.due_tick = tick + math.ceil(polled.period_ns / self.tick_ns)
+            polled.due_tick = tick - polled.period_ns // -self.tick_ns
             try:
-                readings: _Readings = polled.source.read()
-            except Exception as error:  # whatever a parser raises costs only its own counters
-                readings = Gap(explain(error))
+                raw = polled.source.read()
+            except Exception as error:
+                raw = Gap(explain(error))
             self.reading = None
             ended_ns = now_ns()
             if ended_ns - began_ns > self.tick_ns // 4:
@@ -94,7 +93,7 @@ class _Lane:
                     self._tell_loop(self.poller.isolate, self, polled)
             else:
                 polled.slow_reads = 0
-            self.poller.deliver(time_ns, polled, readings)
+            self.poller.deliver(time_ns, polled, raw)
             began_ns = ended_ns
         self.reading = None
 
@@ -121,7 +120,7 @@ class Poller:
         self._origin_ns = 0
         self._sources: list[_Polled] = []
         self._lanes: list[_Lane] = []
-        self._waiting: collections.deque[tuple[int, _Polled, _Readings]] = collections.deque()
+        self._waiting: collections.deque[tuple[int, _Polled, object]] = collections.deque()
         self._counted_ticks = 0
 
     def add(self, source: Source, chosen: Sequence[Chosen]) -> None:
@@ -147,9 +146,9 @@ class Poller:
                 lane.watchdog.set(0)
         self.flush()
 
-    def deliver(self, time_ns: int, polled: _Polled, readings: _Readings) -> None:
+    def deliver(self, time_ns: int, polled: _Polled, raw: object) -> None:
         if len(self._waiting) < _MAX_WAITING_READINGS:
-            self._waiting.append((time_ns, polled, readings))
+            self._waiting.append((time_ns, polled, raw))
         else:
             self.missed_ticks += 1
 
@@ -174,7 +173,11 @@ class Poller:
     def flush(self) -> None:
         pairs_by_time: dict[int, list[int]] = {}
         for _ in range(len(self._waiting)):
-            time_ns, polled, readings = self._waiting.popleft()
+            time_ns, polled, raw = self._waiting.popleft()
+            try:
+                readings = raw if isinstance(raw, Gap) else polled.source.interpret(raw, time_ns)
+            except Exception as error:  # whatever a parser raises costs only its own counters
+                readings = Gap(f"its text is not as expected: {explain(error)}")
             self._encode(time_ns - self._origin_ns, polled, readings, pairs_by_time.setdefault(time_ns, []))
         for time_ns, pairs in sorted(pairs_by_time.items()):
             if pairs:

@@ -78,7 +78,7 @@ def build_events(counters: Sequence[Counter]) -> bytes:
             "description": counter.description,
             "class": counter.kind,
             "units": counter.unit,
-            "multiplier": None if counter.multiplier == 1 else f"{counter.multiplier:.24f}".rstrip("0").rstrip("."),
+            "multiplier": None if counter.multiplier == 1 else repr(counter.multiplier),
             "per_cpu": counter.per_cpu or None,
         }
         xmltext.add(category, "event", {**attributes, **counter.attributes})

@@ -6,17 +6,20 @@ from collections.abc import Iterable
 from typing import Any
 
 from construct import (
+    Bytes,
     Const,
     Construct,
     ConstructError,
     FocusedSeq,
     GreedyBytes,
     Int32ul,
-    Prefixed,
     PrefixedArray,
+    Rebuild,
     Sequence,
     Struct,
     Terminated,
+    len_,
+    this,
 )
 
 from pyagent.wire.errors import WireError
@@ -116,7 +119,9 @@ _FRAME = Tagged(
         Frame.BLOCK_COUNTER: Struct("core" / P32, "pairs" / GreedyBytes),
         Frame.EXTERNAL: Struct("stream" / P32, "data" / GreedyBytes),  # stream -1: `data` is the packed id that closed
         Frame.PERF_ATTRS: FocusedSeq("messages", Const(0, P32), "messages" / Repeated(_ATTRS_MESSAGE)),
-        Frame.PERF_DATA: Struct("cpu" / P32, "words" / Prefixed(Int32ul, GreedyBytes), Terminated),
+        Frame.PERF_DATA: Struct(
+            "cpu" / P32, "size" / Rebuild(Int32ul, len_(this.words)), "words" / Bytes(this.size), Terminated
+        ),
         Frame.PERF_AUX: Struct("cpu" / P32, "offset" / P64, "data" / STR),
         Frame.PERF_SYNC: Struct(
             Const(0, P32), "pid" / P32, "tid" / P32, "frequency" / P64, "monotonic_raw" / P64, "counter" / P64

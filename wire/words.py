@@ -8,7 +8,7 @@ from pyagent.wire.packed import MAX_PACKED_BYTES
 
 Words = NDArray[np.int64]
 
-_CHUNK_WORDS = 8192  # keeps the temporaries in cache, and below malloc's mmap threshold
+_CHUNK_WORDS = 16384  # keeps the temporaries in cache
 
 # Both tables are indexed by the exponent field of a word's magnitude as a double.
 _MAGNITUDE_BITS = np.clip(np.arange(2048) - 1022, 0, 63)
@@ -41,9 +41,9 @@ def _pack_chunk(words: Words) -> memoryview:
     groups = words & 0x00FFFFFFFFFFFFFF
     for upper_halves, distance in _SPREAD_STEPS:
         moved = groups & upper_halves
-        groups ^= moved
-        moved <<= distance
-        groups |= moved
+        if distance > 1:
+            moved *= (1 << distance) - 1
+        groups += moved
     groups |= _CONTINUATION.take(exponent, mode="clip")
 
     # Eight bytes are stored for every word, in order, so each word overwrites the surplus of the one before.

@@ -14,7 +14,7 @@ _EVERY_SAMPLE = Sample.TIME | Sample.STREAM_ID | Sample.IDENTIFIER
 _READ_FORMAT = Read.TIME_ENABLED | Read.TIME_RUNNING | Read.ID
 _TRACKING = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
 _ALONE = Flag.DISABLED | Flag.PINNED
-_MAX_WAKEUP_BYTES = 512 << 10  # so that a batch nearly always fits one frame
+_MAX_WAKEUP_BYTES = 1 << 20  # few wake-ups, and a batch that nearly always fits one frame
 
 
 class Planned(NamedTuple):
@@ -22,6 +22,10 @@ class Planned(NamedTuple):
     attrs: Mapping[int, Attr]  # by CPU
     chosen: Chosen | None = None
     joins_leader: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.chosen.counter.name if self.chosen else ""
 
     @property
     def only_counts(self) -> bool:

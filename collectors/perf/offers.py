@@ -8,7 +8,6 @@ from pyagent.collectors.perf import tracefs
 from pyagent.collectors.perf.event import Access
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.wire.catalogue import Counter, slots
-from pyagent.wire.errors import Failure
 from pyagent.wire.perf import Software
 
 SCHED_SWITCH = "sched/sched_switch"
@@ -16,6 +15,7 @@ SCHED_SWITCH = "sched/sched_switch"
 KERNEL_SIDE = (Software.CONTEXT_SWITCHES, Software.CPU_MIGRATIONS)
 CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
 
+_NEEDS_TRACEPOINT = 'its event needs tracepoint="GROUP/EVENT"'
 _ASSUMED_SLOTS = 6  # described where there is no PMU, so that asking for one is explained
 _SAMPLING = {"supports_event_based_sampling": "yes"}
 _DERIVED = {"derived": "yes", "percentage": "yes", "average_cores": "yes", "average_selection": "yes"}
@@ -44,8 +44,8 @@ class PerfOffer(NamedTuple):
 
 
 def perf_offers(board: Board, access: Access, pmus: Sequence[Pmu], tracefs_folder: str) -> Iterator[PerfOffer]:
-    def without(tracepoint: str) -> str:
-        return access.no_kernel or tracefs.why_missing(tracefs_folder, tracepoint)
+    def without(tracepoint: str, field: str = "") -> str:
+        return access.no_kernel or tracefs.why_missing(tracefs_folder, tracepoint, field)
 
     for pmu in pmus:
         name = pmu.cluster.name
@@ -68,9 +68,7 @@ def perf_offers(board: Board, access: Access, pmus: Sequence[Pmu], tracefs_folde
     declared = [counter for counter in board.declared if counter.name.lower().startswith("ftrace_")]
     for counter in (*map(_tracepoint_counter, _TRACEPOINTS), *declared):
         tracepoint = counter.attributes.get("tracepoint", "")
-        if ".." in tracepoint:
-            raise Failure(f'the event {counter.name} needs tracepoint="GROUP/EVENT"')
-        missing = without(tracepoint) if tracepoint else 'its event needs tracepoint="GROUP/EVENT"'
+        missing = without(tracepoint, counter.attributes.get("arg", "")) if tracepoint else _NEEDS_TRACEPOINT
         yield PerfOffer(Offer(counter, f"tracepoint {tracepoint}", missing), tracepoint=tracepoint, always_sampled=True)
 
 

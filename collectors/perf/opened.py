@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from pyagent.collectors.base import Gap, Reading
 from pyagent.collectors.perf import event
@@ -17,9 +16,15 @@ from pyagent.wire.errors import Failure
 _TAKEN = Gap("the PMU has no free counter for it; ask for fewer, or end the other profiler")
 
 
-class _Open(NamedTuple):
-    fd: int
-    planned: Planned
+class _Open:
+    def __init__(self, fd: int, planned: Planned, cpu: int) -> None:
+        self.fd = fd
+        self.planned = planned
+        self.cpu = cpu
+        self.total = 0
+
+
+_Totals = list[tuple[_Open, bytes]]
 
 
 class OpenEvents:
@@ -32,8 +37,8 @@ class OpenEvents:
         self._rings = rings
         self._lock = threading.Lock()  # between the poller's reads and CPUs or threads that come and go
         self._open: dict[tuple[int, int], list[_Open]] = {}  # by thread and CPU
-        self._totals: dict[int, int] = {}  # by descriptor
-        self._growth: dict[str, dict[int, float]] = {}  # not yet handed to the poller
+        self._counting: dict[int, _Open] = {}  # by descriptor
+        self._last_words: _Totals = []  # of events closed since the last read
         self.refused: dict[str, Gap] = {}
 
     @property
@@ -46,10 +51,11 @@ class OpenEvents:
         try:
             for planned in self._plan:
                 if (fd := self._open_one(planned, tid, cpu, opened[0].fd if planned.joins_leader else -1)) is not None:
-                    opened.append(_Open(fd, planned))
+                    opened.append(_Open(fd, planned, cpu))
         finally:
             with self._lock:
                 self._open[tid, cpu] = opened
+                self._counting |= {each.fd: each for each in opened if each.planned.only_counts}
         recording = [each for each in opened if not each.planned.only_counts]
         for each in recording:
             event.redirect(each.fd, self._rings[cpu].fd)
@@ -65,14 +71,14 @@ class OpenEvents:
                 raise Failure("too many threads and counters for the limit on open files; raise `ulimit -Hn`") from None
             if planned.chosen is None or error.errno == errno.ESRCH:
                 raise
-            self.refused[planned.chosen.counter.name] = Gap(f"the kernel refused to open it ({error.strerror})")
+            self.refused[planned.name] = Gap(f"the kernel refused to open it ({error.strerror})")
             return None
 
     def enable(self, places: Collection[tuple[int, int]]) -> None:
         for place in places:
-            for fd, planned in self._open[place]:
-                if not planned.joins_leader:
-                    event.enable(fd)
+            for each in self._open[place]:
+                if not each.planned.joins_leader:
+                    event.enable(each.fd)
 
     def disable(self) -> None:
         """The leaders last, so that no sample lacks the switch that brought its thread in."""
@@ -83,32 +89,27 @@ class OpenEvents:
     def discard(self, places: Collection[tuple[int, int]]) -> None:
         with self._lock:
             for place in places:
-                self._read_place(place)
-                for fd, _ in self._open.pop(place):
-                    self._totals.pop(fd, None)
-                    os.close(fd)
+                for each in self._open.pop(place):
+                    if self._counting.pop(each.fd, None):
+                        self._last_words.append((each, os.read(each.fd, 8)))
+                    os.close(each.fd)
 
-    def read(self) -> Mapping[str, Reading]:
+    def read(self) -> _Totals:
         with self._lock:
-            taken = [name for place in self._open for name in self._read_place(place)]
-            growth, self._growth = self._growth, {}
-        idle = {planned.chosen.counter.name: None for planned in self._plan if planned.chosen}
-        return {**idle, **growth, **self.refused, **dict.fromkeys(taken, _TAKEN)}
+            totals, self._last_words = self._last_words, []
+            return totals + [(each, os.read(fd, 8)) for fd, each in self._counting.items()]
 
-    def _read_place(self, place: tuple[int, int]) -> list[str]:
-        """Returns the counters that the kernel could not keep on the PMU."""
-        taken = []
-        for fd, planned in self._open[place]:
-            if planned.chosen is None or not planned.only_counts:
+    def interpret(self, totals: _Totals, time_ns: int) -> Mapping[str, Reading]:
+        growth: dict[str, dict[int, float]] = {planned.name: {} for planned in self._plan}
+        gaps = dict(self.refused)
+        for each, raw in totals:
+            if not raw:
+                gaps[each.planned.name] = _TAKEN
                 continue
-            if not (raw := os.read(fd, 8)):
-                taken.append(planned.chosen.counter.name)
-                continue
-            total = int.from_bytes(raw, sys.byteorder)
-            by_core = self._growth.setdefault(planned.chosen.counter.name, {})
-            by_core[place[1]] = by_core.get(place[1], 0) + total - self._totals.get(fd, 0)
-            self._totals[fd] = total
-        return taken
+            total, by_core = int.from_bytes(raw, sys.byteorder), growth[each.planned.name]
+            by_core[each.cpu] = by_core.get(each.cpu, 0) + total - each.total
+            each.total = total
+        return {**growth, **gaps}
 
     def close(self) -> None:
         """The poller is done; the collector still has to disable the events before it discards them."""

@@ -5,6 +5,7 @@ import os
 
 from pyagent.collectors import libc
 from pyagent.collectors.base import read_bytes
+from pyagent.wire.perf import parse_format
 
 _MOUNT_POINTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432  # the same on every architecture
@@ -36,11 +37,13 @@ def find_tracefs() -> str:
     return next(mounted, "") or _private_mount()
 
 
-def why_missing(tracefs: str, tracepoint: str) -> str:
+def why_missing(tracefs: str, tracepoint: str, field: str = "") -> str:
     if not tracefs:
         return NO_TRACEFS
     if not os.access(f"{tracefs}/events/{tracepoint}/format", os.R_OK):
         return f"this kernel has no tracepoint {tracepoint}; `perf list tracepoint` shows those it has"
+    if field and field not in (fields := parse_format(read_format(tracefs, tracepoint))[1]):
+        return f"the tracepoint {tracepoint} has no field {field}; its whole numbers are {', '.join(fields)}"
     return ""
 
 

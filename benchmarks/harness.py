@@ -1,0 +1,113 @@
+"""Runs a profiler on some work, and measures both."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+PYAGENT = str(Path(sys.executable).with_name("pyagent"))
+
+
+@dataclasses.dataclass
+class Finished:
+    wall_s: float
+    cpu_s: float  # of the command and all that it waited for
+    peak_bytes: int
+    output: str
+
+    @property
+    def work_s(self) -> float:
+        return self._result(1)
+
+    @property
+    def profiler_cpu_s(self) -> float:
+        return self.cpu_s - self._result(2)
+
+    def _result(self, group: int) -> float:
+        found = re.search(r"RESULT (\S+) (\S+)", self.output)
+        assert found, self.output
+        return float(found[group])
+
+
+def run(command: Sequence[object], meanwhile: Callable[[psutil.Process], None] | None = None) -> Finished:
+    with open("output.txt", "w+") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        if meanwhile:
+            meanwhile(psutil.Process(process.pid))
+        _, status, usage = os.wait4(process.pid, 0)
+        wall_s = time.perf_counter() - began
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        finished = Finished(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss << 10, output.read())
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{finished.output[-2000:]}")
+    return finished
+
+
+def profile(
+    profiler: str,
+    work: Sequence[object],
+    *,
+    system_wide: bool = False,
+    high_rate: bool = False,
+    flags: Sequence[object] = (),
+    meanwhile: Callable[[psutil.Process], None] | None = None,
+) -> Finished:
+    """Captures into `x.apc`, with call stacks and context switches."""
+    for leftover in ("x.apc", "x.apc.old"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    Path("perf.data").unlink(missing_ok=True)
+    if profiler == "none":
+        return run(work)
+    if profiler == "perf":
+        rate = 10007 if high_rate else 1009
+        command = ["perf", "record", "-q", "-g", "-e", "cpu-clock", "-F", rate, "--switch-events", "-B", "-N"]
+        return run([*command, *["-a"] * system_wide, "--", *work], meanwhile)
+    agent = [PYAGENT, "--no-symbols"] if profiler == "pyagent" else [os.environ["GATORD"], *profiler.split()[1:]]
+    mode = [*["-S", "yes"] * system_wide, *["-r", "high"] * high_rate]
+    return run([*agent, "-o", "x.apc", *mode, *flags, "--app", *work], meanwhile)
+
+
+def report() -> dict:
+    return json.loads(run([PYAGENT, "report", "x.apc", "--json"]).output)
+
+
+def capture_bytes(profiler: str) -> int:
+    files = [Path("perf.data")] if profiler == "perf" else Path("x.apc").iterdir()
+    return sum(file.stat().st_size for file in files)
+
+
+def _own_processes(profiler: psutil.Process) -> list[psutil.Process]:
+    return [each for each in (profiler, *profiler.children(recursive=True)) if each.name() not in ("workload", "sh")]
+
+
+def pss_bytes(profiler: psutil.Process) -> int:
+    return sum(process.memory_full_info().pss for process in _own_processes(profiler))
+
+
+def cpu_ns(profiler: psutil.Process) -> int:
+    """From the scheduler's own count, which is exact where /proc/PID/stat has 10 ms steps."""
+    total = 0
+    for process in _own_processes(profiler):
+        for task in Path(f"/proc/{process.pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                total += int((task / "schedstat").read_text().split()[0])
+    return total
+
+
+def share_of_a_core(profiler: psutil.Process, settle_s: float, over_s: float) -> float:
+    """In percent."""
+    time.sleep(settle_s)
+    before, began = cpu_ns(profiler), time.perf_counter_ns()
+    time.sleep(over_s)
+    return 100 * (cpu_ns(profiler) - before) / (time.perf_counter_ns() - began)

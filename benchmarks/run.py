@@ -1,0 +1,70 @@
+"""pyagent beside `perf record` and, given GATORD, gatord: the same work in one run, as medians and ratios."""
+
+import argparse
+import collections
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import main_job
+
+from pyagent.agent.table import table
+
+BENCHMARKS = main_job.BENCHMARKS
+COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
+
+
+def main() -> None:
+    by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(by_name)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(by_name):
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    if os.environ.get("GATORD"):
+        os.environ["GATORD"] = os.path.abspath(os.environ["GATORD"])
+    present = {"pyagent": True, "gatord": os.environ.get("GATORD"), "perf": shutil.which("perf")}
+    source = Path(__file__).resolve().with_name("workload.c")
+
+    results = collections.defaultdict(lambda: collections.defaultdict(list))
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        subprocess.run(["cc", "-O1", "-fno-omit-frame-pointer", source, "-o", "workload"], check=True)
+        for name in options.names or by_name:
+            print(f"running {name}", file=sys.stderr)
+            # In turns, so that a drift of the machine falls on every profiler alike.
+            for profiler in BENCHMARKS[by_name[name]] * options.repeats:
+                if present[profiler.split()[0]]:
+                    for figure, value in by_name[name](profiler).items():
+                        results[figure][profiler].append(value)
+    print(table(("<Median", *COLUMNS, "pyagent / gatord"), [_row(*result) for result in results.items()]))
+
+
+def _row(figure: str, values: dict[str, list[float]]) -> list[str]:
+    medians = {profiler: statistics.median(each) for profiler, each in values.items()}
+    ratio = f"{medians['pyagent'] / medians['gatord']:.2f}" if medians.get("gatord", 0) > 0 else ""
+    return [figure, *(_number(medians[column]) if column in medians else "" for column in COLUMNS), ratio]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def isolate() -> None:
+    """Agents listen on every interface, and gatord needs tracefs mounted: both happen in namespaces of our own."""
+    if "BENCHMARK_IS_ISOLATED" not in os.environ:
+        os.environ["BENCHMARK_IS_ISOLATED"] = "yes"
+        os.execvp("unshare", ["unshare", "--net", "--mount", sys.executable, *sys.argv])
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    if not os.path.ismount("/sys/kernel/tracing"):
+        subprocess.run(["mount", "-t", "tracefs", "none", "/sys/kernel/tracing"], check=True)
+
+
+if __name__ == "__main__":
+    isolate()
+    main()

@@ -1,0 +1,80 @@
+/* Fixed work for the benchmarks. Prints "RESULT <wall seconds> <CPU seconds>".
+ *   workload spin MILLIONS     arithmetic, three calls deep
+ *   workload pingpong ROUNDS   two processes on one core pass a byte through pipes: two switches a round
+ *   workload maze MILLIONS     arithmetic at the end of ever different call stacks, 24 deep
+ */
+#define _GNU_SOURCE
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define APART __attribute__((noinline))
+static volatile unsigned long sink;
+
+APART static void churn(long steps) {
+    unsigned long x = sink;
+    while (steps--)
+        x = (x * 6364136223846793005UL + 1) ^ (x >> 29);
+    sink = x;
+}
+
+APART static void spin(long millions) {
+    while (millions--)
+        churn(1000000);
+}
+
+static void right(int depth, unsigned long turns);
+APART static void left(int depth, unsigned long turns) {
+    depth ? (turns & 1 ? left : right)(depth - 1, turns >> 1) : churn(10000);
+    sink += 1;
+}
+APART static void right(int depth, unsigned long turns) {
+    depth ? (turns & 1 ? left : right)(depth - 1, turns >> 1) : churn(10000);
+    sink += 2;
+}
+
+static void pingpong(long rounds) {
+    cpu_set_t one;
+    int there[2], back[2];
+    char byte = 0;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    if (sched_setaffinity(0, sizeof one, &one) || pipe(there) || pipe(back))
+        exit(1);
+    if (fork() == 0) {
+        while (rounds--)
+            if (read(there[0], &byte, 1) != 1 || write(back[1], &byte, 1) != 1)
+                _exit(1);
+        _exit(0);
+    }
+    while (rounds--)
+        if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
+            exit(1);
+    wait(NULL);
+}
+
+static double seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        return 2;
+    long amount = atol(argv[2]);
+    double began = seconds(CLOCK_MONOTONIC), cpu_before = seconds(CLOCK_PROCESS_CPUTIME_ID);
+    if (!strcmp(argv[1], "spin"))
+        spin(amount);
+    else if (!strcmp(argv[1], "pingpong"))
+        pingpong(amount);
+    else
+        for (long walk = 0; walk < amount * 100; walk++)
+            left(24, sink >> 20);
+    printf("RESULT %f %f\n", seconds(CLOCK_MONOTONIC) - began, seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_before);
+    return 0;
+}

@@ -1,0 +1,83 @@
+"""The .apc folder: nothing of the user's is deleted, and whatever was written opens."""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from support import DATA, NOBODY, PYAGENT, by_name, capture, failure, pyagent, report, with_mounts
+
+from pyagent.agent.apc.reader import SavedCapture
+
+
+def test_the_previous_capture_is_kept(root):
+    for status in (1, 2, 3):
+        pyagent("-o", "x", "--app", "sh", "-c", f"exit {status}")
+    assert (report("x.apc.old")["app_exit"], report("x")["app_exit"]) == (2, 3)
+    assert sorted(os.listdir()) == ["x.apc", "x.apc.old"]
+
+
+@pytest.mark.parametrize("command", [["-o", "x.apc", "--app", "true"], ["record", "localhost", "-o", "x.apc"]])
+@pytest.mark.parametrize("precious", ["x.apc", "x.apc/thesis.txt", "x.apc.old/thesis.txt"])
+def test_anything_else_in_the_way_is_refused(command, precious):
+    if "old" in precious:
+        for name in ("x.apc", "x.apc.old"):
+            shutil.copytree(DATA / "format-1.apc", name)
+    Path(precious).parent.mkdir(exist_ok=True)
+    Path(precious).write_text("precious")
+    assert "move it" in failure(*command)
+    assert Path(precious).read_text() == "precious"
+
+
+def test_a_capture_belongs_to_the_user_who_ran_sudo_alone(root):
+    capture("-L", "--app", "true", env={**os.environ, "SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)})
+    assert {(path.stat().st_uid, path.stat().st_mode & 0o77) for path in (Path("x.apc"), *Path("x.apc").iterdir())} == {
+        (NOBODY, 0)
+    }
+    assert "exited with status 0" in Path("x.apc/gator-log.txt").read_text()
+
+
+def test_a_full_disk_ends_the_capture_and_keeps_what_fitted(root, work):
+    os.mkdir("small")
+    script = f"! {PYAGENT} -o small/x.apc -r high --app {work} burn 60000; cp -r small/x.apc ."
+    done = pyagent("report", "x.apc", before=with_mounts(f"mount -t tmpfs -o size=600k none small; {script}"))
+    assert "No space left" in done.stderr
+    assert "INCOMPLETE" in done.stdout
+    assert report()["samples"] > 1000
+
+
+def test_a_capture_cut_anywhere_opens_as_incomplete():
+    shutil.copytree(DATA / "format-1.apc", "x.apc")
+    data = Path("x.apc/0000000000")
+    whole, counts = data.read_bytes(), []
+    first_frame_end = 4 + int.from_bytes(whole[:4], "little")
+    for length in sorted([0, 3, first_frame_end, len(whole) - 1, *random.Random(1).sample(range(len(whole)), 30)]):
+        data.write_bytes(whole[:length])
+        saved = SavedCapture("x.apc")
+        assert not saved.complete
+        counts.append(len(saved.timeline.samples.key))
+    assert counts == sorted(counts)
+    assert counts[-1] > 0
+
+
+def test_a_capture_of_format_1_opens_whole():
+    summary = report(DATA / "format-1.apc")
+    assert (summary["complete"], summary["app_exit"], summary["samples"]) == (True, 3, 705)
+    assert summary["functions"][0] == {"name": "burn", "module": "work", "self": 685, "total": 704}
+    assert by_name(summary["counters"])["PERF_COUNT_SW_PAGE_FAULTS"]["total"] == 93
+    assert {thread["name"] for thread in summary["threads"]} == {"work", "worker", "child"}
+    assert [gap["counter"] for gap in summary["gaps"]] == ["filesystem_broken"]
+
+
+def test_a_newer_format_is_refused_by_name():
+    shutil.copytree(DATA / "format-1.apc", "x.apc")
+    Path("x.apc/pyagent.jsonl").write_text('{"type":"begin","version":999}\n')
+    assert "newer pyagent" in failure("report", "x.apc")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [("absent", "does not exist"), (".", "has no file"), (__file__, "not a folder")]
+)
+def test_what_is_not_a_capture(path, message):
+    assert message in failure("report", path)

@@ -1,0 +1,102 @@
+"""A launched program runs as it would without us."""
+
+import os
+import pty
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from support import PYAGENT, capture, failure, pyagent, report, session_xml, wait_for, wait_for_data
+
+from pyagent.agent.launch import is_alive
+
+pytestmark = pytest.mark.usefixtures("root")
+
+SURROUNDINGS = (
+    "env; grep -E '^Sig(Ign|Blk)' /proc/self/status; ulimit -n; nice; umask; ls /proc/self/fd; cat; echo e >&2"
+)
+
+
+@pytest.mark.parametrize("before", [[], ["sh", "-c", 'trap "" INT HUP; ulimit -Sn 200; exec "$@" 7</dev/null', "sh"]])
+def test_environment_signals_limits_and_streams_are_untouched(before):
+    options = {"input": "typed", "env": {"PATH": os.environ["PATH"], "LANG": "C", "ODD": "a=b\nc"}}
+    alone = subprocess.run([*before, "sh", "-c", SURROUNDINGS], capture_output=True, text=True, **options)
+    profiled = pyagent("-o", "x.apc", "--app", "sh", "-c", SURROUNDINGS, before=before, **options)
+    assert profiled.stdout == alone.stdout
+    assert "e" in profiled.stderr.splitlines()
+
+
+def test_a_signal_is_shown_and_stored():
+    assert "SIGSEGV" in pyagent("-o", "x.apc", "--app", "sh", "-c", "kill -SEGV $$").stderr
+    assert report()["app_exit"] == -signal.SIGSEGV
+
+
+def test_folder_and_user():
+    done = pyagent("-o", "x.apc", "-w", "/", "--app-user", "nobody", "--app", "sh", "-c", "pwd; id -un; echo $USER")
+    assert done.stdout.split() == ["/", "nobody", "nobody"]
+
+
+def test_a_session_file_names_the_command(work):
+    Path("session.xml").write_text(session_xml(sample_rate="low", capture_command=f"{work} burn 100 exit 4"))
+    summary = capture("-s", "session.xml", "-S", "no")
+    assert (summary["app_exit"], summary["sample_rate_hz"]) == (4, 101)
+    assert capture("-s", "session.xml", "-S", "no", "-r", "high")["sample_rate_hz"] == 10007
+
+
+def test_the_time_limit_ends_the_program_and_its_children():
+    summary = capture("-t", 0.5, "--app", "sh", "-c", "sleep 60 & echo $! > child; wait")
+    assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (-signal.SIGTERM, True, True)
+    assert not is_alive(int(Path("child").read_text()))
+
+
+def test_the_capture_may_outlast_the_program():
+    summary = capture("-x", "no", "-t", 0.7, "--app", "true")
+    assert summary["duration_s"] > 0.69
+    assert summary["app_exit"] == 0
+
+
+def test_ctrl_c_on_a_terminal_reaches_the_program_once(spawn):
+    ours, theirs = pty.openpty()
+    script = 'trap "sleep 0.3; exit 7" INT; read line; touch "$line"; while :; do sleep 0.05; done'
+    agent = spawn("setsid", "--ctty", PYAGENT, "-o", "x.apc", "--app", "sh", "-c", script, stdin=theirs)
+    os.write(ours, b"typed\n")
+    wait_for(Path("typed").exists)
+    os.write(ours, b"\x03")
+    assert agent.wait(30) == 0
+    summary = report()
+    assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (7, False, True)
+
+
+def test_the_program_survives_a_killed_agent_and_the_capture_opens(work, spawn):
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", work, "burn", 60_000)
+    wait_for_data()
+    (program,) = psutil.Process(agent.pid).children()
+    agent.kill()
+    agent.wait()
+    try:
+        summary = report()
+        assert is_alive(program.pid)
+    finally:
+        program.kill()
+    assert (summary["complete"], summary["functions"][0]["name"]) == (False, "burn")
+    assert any(counter["name"] == "cpu_busy" and counter["count"] for counter in summary["counters"])
+
+
+@pytest.mark.parametrize(
+    ("content", "mode", "command", "message"),
+    [
+        ("", 0o755, "./absent", "no such program"),
+        ("", 0o755, "mine", "write ./mine"),
+        ("", 0o644, "./mine", "chmod"),
+        ("#!/no/such/interpreter\n", 0o755, "./mine", "cannot run ./mine"),
+    ],
+)
+def test_a_program_that_cannot_run_displaces_no_capture(content, mode, command, message):
+    capture("--app", "true")
+    Path("mine").write_text(content)
+    os.chmod("mine", mode)
+    assert message in failure("-o", "x.apc", "--app", command)
+    assert sorted(os.listdir()) == ["mine", "x.apc"]
+    assert report()["complete"]
