@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pyagent.agent.process import environment_of
 from pyagent.collectors.base import read_bytes
+from pyagent.collectors.family import parent_of
 from pyagent.wire.errors import Failure
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -120,9 +121,9 @@ def _ssh_host() -> Address | None:
 
 def _self_and_ancestors() -> Iterator[int]:
     pid = os.getpid()
-    while pid > 0 and (stat := read_bytes(f"/proc/{pid}/stat")):
+    while pid:
         yield pid
-        pid = int(stat.rpartition(b")")[2].split()[1])
+        pid = parent_of(pid)
 
 
 def _is_in_group(uid: int) -> bool:

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 
 from pyagent.agent import targets
 from pyagent.agent.inventory import Inventory, Selection
-from pyagent.agent.launch import Program, is_alive
+from pyagent.agent.launch import Program
 from pyagent.agent.options import Options
 from pyagent.agent.outbox import Outbox, Sink
 from pyagent.agent.process import Inherited
 from pyagent.collectors.base import Collector, Run, Sampling, now_ns
 from pyagent.collectors.cpus import core_name, hardware_name
+from pyagent.collectors.family import is_alive
 from pyagent.collectors.poller import Poller
 from pyagent.wire import documents
 from pyagent.wire.errors import Failure, explain
@@ -26,6 +27,7 @@ from pyagent.wire.stream import Message, Response
 from pyagent.wire.text import describe_exit, describe_losses
 
 _LAZY_FLUSH_S = 0.5  # also the most that kill -9 can cost
+_IDLE_STRETCH_S = 0.3
 _FLUSH_LIMITS_S = (0.01, 1.0)
 _WAIT_PROCESS_POLL_S = 0.02
 
@@ -58,6 +60,7 @@ class Capture:
         self._loop = asyncio.get_running_loop()
         self._stop_wanted = asyncio.Event()
         self._program_was_told = False
+        self._launched_ns = 0
         self._program: Program | None = None
         self._collectors: list[Collector] = []
         self._outbox = Outbox()
@@ -73,7 +76,11 @@ class Capture:
             ring_pages=options.mmap_pages,
         )
         self._run = Run(
-            sampling, self._outbox, self._poller.add, mapped_files=self.mapped_files if wants_names else None
+            sampling,
+            self._outbox,
+            self._poller.add,
+            inherited.spawn,
+            mapped_files=self.mapped_files if wants_names else None,
         )
 
     def stop(self, from_terminal: bool = False) -> None:
@@ -121,9 +128,21 @@ class Capture:
             with self._isolating(collector):
                 await collector.start()
         await self._poller.start(self._run.origin_ns)
+        await self._launch()
+        log.debug("capturing %s", ", ".join(choice.name for choice in self._selection.choices.values()))
+
+    async def _launch(self) -> None:
+        if self._program is None and not self._options.tool:
+            return
+        if any(each.counter.wants_idle_baseline for each in self._selection.chosen):
+            await asyncio.sleep(_IDLE_STRETCH_S)
+        self._launched_ns = self._elapsed_ns()
+        self._outbox.note({"type": "launched", "time_ns": self._launched_ns})
         if self._program is not None:
             await self._program.release()
-        log.debug("capturing %s", ", ".join(choice.name for choice in self._selection.choices.values()))
+        for collector in self._collectors:
+            with self._isolating(collector):
+                collector.launch()
 
     def _prepare(self) -> None:
         for collector, chosen in self._selection.by_collector.items():
@@ -175,7 +194,9 @@ class Capture:
 
         timers = [self._loop.call_later(flush_s, tick)]
         if session.duration_s:
-            timers.append(self._loop.call_later(session.duration_s - self._elapsed_ns() / 1e9, self.stop))
+            timers.append(
+                self._loop.call_later(session.duration_s - (self._elapsed_ns() - self._launched_ns) / 1e9, self.stop)
+            )
         if self._program is not None:
             self._program.status.add_done_callback(lambda _: self._stop_if_done())
         try:

@@ -21,8 +21,12 @@ class Selection(NamedTuple):
     left_out: dict[str, list[str]]  # counter names, by the reason
 
     @property
+    def chosen(self) -> list[Chosen]:
+        return [each for chosen in self.by_collector.values() for each in chosen]
+
+    @property
     def choices(self) -> dict[int, Choice]:
-        return {each.key: each.choice for chosen in self.by_collector.values() for each in chosen}
+        return {each.key: each.choice for each in self.chosen}
 
 
 class _Entry(NamedTuple):

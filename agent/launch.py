@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from pyagent.agent.process import Inherited
+from pyagent.collectors.family import is_alive
 from pyagent.wire.errors import Failure, explain
 
 _GRACE_S = 3
@@ -106,16 +107,6 @@ class Program:
             await asyncio.wait([self.status], timeout=_GRACE_S)
             while (family := [each for each in family if is_alive(each.pid)]) and self._loop.time() < deadline:
                 await asyncio.sleep(0.02)
-
-
-def is_alive(pid: int) -> bool:
-    """A process whose first thread has ended looks like a zombie, but lives while it has others."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(4096).rpartition(b")")[2].split()
-    except OSError:
-        return False
-    return fields[0] not in b"ZX" or int(fields[17]) > 1
 
 
 def _become(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyagent.agent.arguments import Parser, checked, in_range, port_number, seconds
-from pyagent.collectors.poller import DEFAULT_RATE_HZ, MAX_RATE_HZ
+from pyagent.collectors.poller import MAX_RATE_HZ
 from pyagent.wire.catalogue import MAX_SLOTS
 from pyagent.wire.errors import Failure
 from pyagent.wire.session import SAMPLE_RATES_HZ, Session, one_of
@@ -19,12 +19,13 @@ _ANNOTATION_PORTS = (8082, 8083)
 _NOT_BUILT = (
     "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
     "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
-    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe --daq --name --tool"
+    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe --daq --name"
 )
 _EPILOG = """\
 on the host (each has its own --help):
   pyagent record HOST[:PORT] -o X.apc   record from pyagent or gatord
-  pyagent report X.apc [--json]         hottest functions, CPU, memory, counters and what was lost"""
+  pyagent report X.apc [--json]         hottest functions, CPU, memory, counters and what was lost
+  pyagent explain FILE [--json]         what a vendor benchmark's saved output shows"""
 
 
 class Options(argparse.Namespace):
@@ -57,6 +58,7 @@ class Options(argparse.Namespace):
     num_pmu_counters: int | None
     poll_rate: float | None
     root: str
+    tool: list[tuple[str, str]]  # each command, and its regular expression or ""
     no_symbols: bool
     capture_log: bool
     debug: bool
@@ -93,6 +95,16 @@ class Options(argparse.Namespace):
 class _Refuse(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, namespace: Any, values: Any, flag: str | None = None) -> None:
         raise Failure(f"{flag} is not supported by this version of pyagent; run it without that flag")
+
+
+class _AddTool(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if flag == "--tool":
+            namespace.tool = [*namespace.tool, (value, "")]
+        elif namespace.tool and not namespace.tool[-1][1]:
+            namespace.tool[-1] = namespace.tool[-1][0], value
+        else:
+            parser.error("each --tool-regex follows a --tool of its own")
 
 
 def _port(text: str) -> int | str:
@@ -155,9 +167,11 @@ def _parser() -> Parser:
     add("-E", "--append-events-xml", metavar="FILE", action="append", default=[], help="extend it")
     add("-Z", "--mmap-pages", metavar="N", type=checked(_pages), help="pages in each CPU's perf ring (4 MiB)")
     add("-N", "--num-pmu-counters", metavar="N", type=in_range(int, 1, MAX_SLOTS), help="programmable PMU slots")
-    poll_help = f"for polled counters ({DEFAULT_RATE_HZ}, at most {MAX_RATE_HZ})"
+    poll_help = f"at most {MAX_RATE_HZ} (accelerators and power 100, other polled counters 10)"
     add("--poll-rate", metavar="HZ", type=in_range(float, 0.01, MAX_RATE_HZ), help=poll_help)
     add("--root", metavar="DIR", type=checked(_folder), default="/", help="poll DIR/sys and DIR/proc")
+    add("--tool", metavar="CMD", action=_AddTool, default=[], help="run this vendor tool and record its figures")
+    add("--tool-regex", metavar="RE", action=_AddTool, dest="tool", help="for the --tool before it: groups are figures")
     add("--no-symbols", action="store_true", help="store no function names")
 
     add = parser.add_argument_group("where it goes").add_argument

@@ -4,7 +4,9 @@ import contextlib
 import os
 import resource
 import signal
-from typing import NamedTuple
+import subprocess
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from pyagent.collectors.base import read_bytes
 from pyagent.collectors.libc import keep_freed_memory
@@ -28,6 +30,9 @@ class Inherited(NamedTuple):
             signal.signal(number, signal.SIG_IGN if number in self.ignored_signals else signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_NOFILE, self.open_files)
         os.setpriority(os.PRIO_PROCESS, 0, self.niceness)
+
+    def spawn(self, argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(argv, env=self.environment, preexec_fn=self.restore, **options)
 
 
 def environment_of(pid: int | str) -> dict[bytes, bytes]:

@@ -24,7 +24,8 @@ class Settings:
         declared = catalogue.merge(
             *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)
         )
-        self._board = Board(options.root.rstrip("/"), declared, options.num_pmu_counters)
+        has_target = bool(options.has_target or options.allow_command or options.session_xml)
+        self._board = Board(options.root.rstrip("/"), declared, options.num_pmu_counters, options.tool, has_target)
         self.session = _load(options.session_xml, _session) if options.session_xml else Session()
         self.session = options.overriding(self.session)
         self.first_inventory = self.inventory()

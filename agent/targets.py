@@ -2,8 +2,9 @@
 
 import os
 
-from pyagent.agent.launch import Command, find_user, is_alive
+from pyagent.agent.launch import Command, find_user
 from pyagent.agent.options import Options
+from pyagent.collectors.family import is_alive
 from pyagent.wire.errors import Failure
 from pyagent.wire.session import Session
 

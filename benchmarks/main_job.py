@@ -11,6 +11,7 @@ from harness import PYAGENT, capture_bytes, profile, pss_bytes, report, run, sha
 
 WORKLOAD = "./workload"
 ROUNDS = 1_000_000
+SHARED_COUNTERS = "Linux_meminfo_memfree,Linux_net_rx,Linux_block_rq_rd"
 CPP_SOURCE = """#include <regex>
 #include <iostream>
 int main(int, char **words) { std::cout << std::regex_replace(words[1], std::regex(words[2]), words[3]); }
@@ -22,7 +23,7 @@ def _millions_per_second() -> int:
     return round(500 / run([WORKLOAD, "spin", 500]).work_s)
 
 
-def _spin(seconds: float, kind: str = "spin") -> list[object]:
+def spin(seconds: float, kind: str = "spin") -> list[object]:
     return [WORKLOAD, kind, round(seconds * _millions_per_second())]
 
 
@@ -55,7 +56,7 @@ def ping_pong_system_wide(profiler: str) -> dict[str, float]:
 
 def slowdown(profiler: str) -> dict[str, float]:
     """The effect is as small as a virtual machine's noise, so: many short pairs."""
-    ratios = [profile(profiler, _spin(1)).work_s / profile("none", _spin(1)).work_s for _ in range(5)]
+    ratios = [profile(profiler, spin(1)).work_s / profile("none", spin(1)).work_s for _ in range(5)]
     return {"Slowdown of a CPU-bound program (%)": 100 * (statistics.median(ratios) - 1)}
 
 
@@ -67,7 +68,7 @@ def cpu_bound(profiler: str) -> dict[str, float]:
             time.sleep(wait_s)
             memory.append(pss_bytes(process) / 1e6)
 
-    finished = profile(profiler, _spin(10), meanwhile=watch)
+    finished = profile(profiler, spin(10), meanwhile=watch)
     return {
         "Agent CPU, 10 s --app capture (ms)": 1e3 * finished.profiler_cpu_s,
         "Agent memory after 2 s (PSS, MB)": memory[0],
@@ -77,12 +78,15 @@ def cpu_bound(profiler: str) -> dict[str, float]:
 
 def high_rate(profiler: str) -> dict[str, float]:
     figures = {}
-    for label, work in (("busy", _twice(_spin(7))), ("idle", ["sh", "-c", "sleep 7"])):
+    cases = [("busy", _twice(spin(7)), ()), ("idle", ["sh", "-c", "sleep 7"], ())]
+    if profiler != "perf":  # without a PMU, gatord's defaults poll nothing
+        cases.append(("busy, same counters", _twice(spin(7)), ("-C", SHARED_COUNTERS)))
+    for label, work, flags in cases:
 
         def watch(process, label=label):
             figures[f"Agent CPU, system-wide at 10 kHz, {label} (% of a core)"] = share_of_a_core(process, 2, 4)
 
-        profile(profiler, work, system_wide=True, high_rate=True, meanwhile=watch)
+        profile(profiler, work, system_wide=True, high_rate=True, flags=flags, meanwhile=watch)
     return figures
 
 
@@ -114,7 +118,7 @@ def large_report(profiler: str) -> dict[str, float]:
         process.terminate()
 
     figures = {}
-    for label, work in (("switches", [WORKLOAD, "pingpong", 10**9]), ("distinct stacks", _twice(_spin(300, "maze")))):
+    for label, work in (("switches", [WORKLOAD, "pingpong", 10**9]), ("distinct stacks", _twice(spin(300, "maze")))):
         profile(profiler, work, high_rate=True, meanwhile=until_100_mb)
         finished = run([PYAGENT, "report", "x.apc"])
         figures[f"report on 100 MB of {label} (s)"] = finished.wall_s

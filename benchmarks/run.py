@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 
 import main_job
+import polling
 
 from pyagent.agent.table import table
 
-BENCHMARKS = main_job.BENCHMARKS
+BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 

@@ -1,25 +1,24 @@
 """What a collector is, and what it is given. See docs/collectors.md."""
 
 import dataclasses
+import functools
 import os
+import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.configuration import Choice
 from pyagent.wire.notes import CodeFile, Note
 
-
-def now_ns() -> int:
-    """The one clock."""
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+now_ns: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)  # the one clock
 
 
 def read_bytes(path: str) -> bytes:
-    """Empty if the file cannot be read."""
+    """Empty if the file cannot be read at once."""
     try:
-        with open(path, "rb", buffering=0) as file:
+        with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             return file.readall() or b""
     except OSError:
         return b""
@@ -42,6 +41,8 @@ class Board(NamedTuple):
     root: str = ""  # put before the /sys and /proc paths of polled files
     declared: Sequence[Counter] = ()  # the user's own catalogue entries
     pmu_slots: int | None = None  # in place of the number found
+    tools: Sequence[tuple[str, str]] = ()  # vendor commands to run, each with the user's regular expression or ""
+    has_target: bool = False  # a program is profiled, not only the system
 
 
 class Offer(NamedTuple):
@@ -65,24 +66,32 @@ class Gap(NamedTuple):
     reason: str
 
 
+class Dated(list[tuple[int, float]]):
+    """Values that belong to earlier moments, each behind its time."""
+
+
 # A number on the wire's scale, or one for each core. None: no value is due, as at the first of two readings.
-Reading = float | Mapping[int, float] | Gap | None
+Reading = float | dict[int, float] | Dated | Gap | None
+Readings = dict[str, Any]  # a Reading by counter name
 
 
 class Source(Protocol):
     """Something for the poller to read. An exception from `read` or `interpret` is a gap in all its counters."""
 
-    @property
-    def period_s(self) -> float:
-        """How often the value really changes. It is never read more often."""
-
     def read(self) -> Any:
         """At each tick, on the poller's thread. Do little here: after a sleep, every line runs from cold caches."""
 
-    def interpret(self, raw: Any, time_ns: int) -> Mapping[str, Reading]:
-        """Readings by counter name from what `read` gave. Later, in order and in batches, on the event loop."""
+    def interpret(self, raw: Any, time_ns: int, is_last: bool) -> Readings:
+        """Readings by counter name from what `read` gave. Later, in order and in batches. It must not block."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Also called before the last read, so that it is of the file that is there now."""
+
+
+class Pace(NamedTuple):
+    period_s: float = 0  # how often the value really changes, and so the most that it is read. Infinite: once
+    default_hz: float = 10  # without --poll-rate
+    is_slow: bool = False  # its read takes time, so it has a thread of its own from the start
 
 
 class Output(Protocol):
@@ -124,7 +133,8 @@ class Run:
 
     sampling: Sampling
     output: Output
-    poll: Callable[[Source, Sequence[Chosen]], None]
+    poll: Callable[[Source, Sequence[Chosen], Pace], None]
+    spawn: Callable[..., "subprocess.Popen[bytes]"]  # like Popen, with the surroundings that the agent was given
     pids: Sequence[int] = ()  # running processes to attach to
     launched_pid: int | None = None  # forked, and held before its exec until every collector has started
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
@@ -150,6 +160,9 @@ class Collector:
         """Slow set-up, on a worker thread, before the capture's clock starts."""
 
     async def start(self) -> None: ...
+
+    def launch(self) -> None:
+        """Start what loads the machine. Called when the program is, after any idle stretch."""
 
     def flush(self) -> None:
         """Hand over whatever is buffered."""

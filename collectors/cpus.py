@@ -1,6 +1,5 @@
 """Which CPUs there are, and of what type."""
 
-import os
 import re
 
 from pyagent.collectors.base import list_folder, read_text
@@ -69,7 +68,8 @@ def parse_cpu_list(text: str) -> list[int]:
 
 def cpus_in_state(state: str, root: str = "") -> list[int]:
     """The CPUs that are "present" or "online"."""
-    return parse_cpu_list(read_text(f"{root}/sys/devices/system/cpu/{state}")) or list(range(os.cpu_count() or 1))
+    listed = parse_cpu_list(read_text(f"{root}/sys/devices/system/cpu/{state}"))
+    return listed or [int(cpu) for cpu in re.findall(r"\ncpu(\d+) ", read_text(f"{root}/proc/stat"))] or [0]
 
 
 def core_pmus(root: str = "") -> dict[int, str]:

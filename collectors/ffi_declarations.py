@@ -19,6 +19,14 @@ void free(void *pointer);
 uint64_t __atomic_load_8(void *place, int order);
 void __atomic_store_8(void *place, uint64_t value, int order);
 
+void *qcom_dsp_open(int domain);
+void qcom_dsp_close(void *handle);
+void *qcom_dsp_get_prof_data(void *handle, int *count);
+float qcom_dsp_prof_get_q6_utilization(void *snapshot);
+float qcom_dsp_prof_get_hvx_utilization(void *snapshot);
+float qcom_dsp_prof_get_hmx_utilization(void *snapshot);
+unsigned int qcom_dsp_prof_get_q6_clock(void *snapshot);
+
 char *__cxa_demangle(const char *name, char *buffer, size_t *length, int *status);
 """
 

@@ -2,9 +2,9 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from pyagent.collectors.base import Gap, Reading
+from pyagent.collectors.base import Gap, Readings
 from pyagent.collectors.polled import PolledCollector, PolledFile
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.errors import Failure
@@ -42,7 +42,9 @@ def _pattern(counter: Counter) -> re.Pattern[str] | None:
         raise Failure(f"the regex of {counter.name} is not valid: {error}") from None
 
 
-def _parse(name: str, pattern: re.Pattern[str] | None, raw: bytes) -> Mapping[str, Reading]:
+def _parse(name: str, pattern: re.Pattern[str] | None, raw: bytes) -> Readings:
+    if pattern is None and len(raw) < 20 and raw.strip().isdigit():  # nearly always, and several times cheaper
+        return {name: int(raw)}
     text = raw.decode("utf-8-sig", "replace")
     if pattern is not None:
         found = pattern.search(text)

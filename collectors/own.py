@@ -1,9 +1,9 @@
 """The agent's own cost and losses, as ordinary counters that any viewer can show."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from pyagent.collectors.base import Chosen, Collector, Offer, Reading, Run
+from pyagent.collectors.base import Chosen, Collector, Offer, Pace, Readings, Run
 from pyagent.collectors.polled import Growth
 from pyagent.wire.catalogue import Counter
 
@@ -19,8 +19,6 @@ _LOST = Counter(
 
 
 class OwnCollector(Collector):
-    period_s = 1.0
-
     def describe(self) -> Iterable[Offer]:
         return [Offer(counter, "the agent", default=True) for counter in (_CPU_TIME, _LOST)]
 
@@ -28,12 +26,12 @@ class OwnCollector(Collector):
         self._output = run.output
         self._growth = Growth()
         if chosen:
-            run.poll(self, chosen)
+            run.poll(self, chosen, Pace(period_s=1))
 
     def read(self) -> dict[str, int]:
         return {_CPU_TIME.name: time.process_time_ns() // 1000, _LOST.name: self._output.total_lost}
 
-    def interpret(self, totals: dict[str, int], time_ns: int) -> Mapping[str, Reading]:
+    def interpret(self, totals: dict[str, int], time_ns: int, is_last: bool) -> Readings:
         return {name: self._growth(name, total) for name, total in totals.items()}
 
     def close(self) -> None: ...

@@ -3,9 +3,9 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from pyagent.collectors.base import Gap, Reading, list_folder, read_bytes, read_text
+from pyagent.collectors.base import Gap, Readings, list_folder, read_bytes, read_text
 from pyagent.collectors.cpus import find_clusters, parse_cpu_list
 from pyagent.collectors.polled import Growth, PolledCollector, PolledFile
 from pyagent.wire.catalogue import Counter
@@ -56,7 +56,7 @@ class _CpuLoad:
     def __init__(self) -> None:
         self._previous: dict[int, tuple[int, int]] = {}
 
-    def __call__(self, text: bytes) -> Mapping[str, Reading]:
+    def __call__(self, text: bytes) -> Readings:
         busy_by_core = {}
         cores = re.findall(rb"\ncpu(\d+) (.*)", text)
         if not cores:
@@ -72,13 +72,13 @@ class _CpuLoad:
         return {_CPU_BUSY.name: busy_by_core}
 
 
-def _parse_memory(text: bytes) -> Mapping[str, Reading]:
+def _parse_memory(text: bytes) -> Readings:
     readings = {_MEMORY[field].name: int(kib) * 1024 for field, kib in _MEMORY_LINES.findall(text)}
     readings[_MEMORY_USED.name] = int(text.split(maxsplit=2)[1]) * 1024 - readings["Linux_meminfo_memfree"]
     return readings
 
 
-def _parse_network(growth: Growth, text: bytes) -> Mapping[str, Reading]:
+def _parse_network(growth: Growth, text: bytes) -> Readings:
     received = sent = 0
     if not (lines := text.splitlines()[2:]):
         raise ValueError("it lists no interface")
@@ -95,7 +95,7 @@ class _DiskTotals:
         self._growth = Growth()
         self._unchanged_text = b""
 
-    def __call__(self, text: bytes) -> Mapping[str, Reading]:
+    def __call__(self, text: bytes) -> Readings:
         read = written = 0
         if text != self._unchanged_text:
             if not (lines := _DISK_LINE.findall(text)):
@@ -122,7 +122,7 @@ def _disk_counters(disk: bytes) -> tuple[Counter, Counter]:
     return reads, reads._replace(name=f"diskstats_{name}_writes", label="Written")
 
 
-def _parse_each_disk(growth: Growth, text: bytes) -> Mapping[str, Reading]:
+def _parse_each_disk(growth: Growth, text: bytes) -> Readings:
     return {
         counter.name: growth(counter.name, int(total)) * _SECTOR_BYTES
         for disk, *sectors in _DISK_LINE.findall(text)
@@ -154,7 +154,7 @@ class CpuClockCollector(PolledCollector):
                 )
 
 
-def _parse_clock(counter: Counter, cpus: set[int], text: bytes) -> Mapping[str, Reading]:
+def _parse_clock(counter: Counter, cpus: set[int], text: bytes) -> Readings:
     kilohertz = int(text)
     return {
         counter.name: dict.fromkeys(cpus, kilohertz * 1000) if kilohertz > 0 else Gap("the driver reports no clock")

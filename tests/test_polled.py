@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, by_name, capture, events_file, failure, pyagent, write_tree
 
 from pyagent.agent.outbox import MAX_DROPPABLE_BYTES, Outbox
-from pyagent.collectors.base import Chosen, now_ns
+from pyagent.collectors.base import Chosen, Pace, now_ns
 from pyagent.collectors.poller import Poller
 from pyagent.wire import notes
 from pyagent.wire.catalogue import Counter
@@ -90,15 +90,6 @@ def test_a_failed_read_is_a_gap_and_never_zero():
     assert 0 < gap["start_s"] < gap["end_s"]
 
 
-def test_a_file_that_blocks_for_ever_costs_only_its_own_counter():
-    os.mkfifo("stuck")
-    Path("value").write_text("5")
-    events = events_file(file_counter("stuck", "stuck"), file_counter("x", "value"))
-    summary = capture("-E", events, "--poll-rate", 50, "--app", "sleep", 1)
-    assert by_name(summary["counters"])["filesystem_x"]["count"] > 25
-    assert [(gap["counter"], gap["end_s"]) for gap in summary["gaps"]] == [("filesystem_stuck", None)]
-
-
 def test_a_replaced_catalogue_offers_only_what_it_describes():
     Path("value").write_text("5")
     assert list(by_name(capture("-e", events_file(file_counter("x", "value")), "--app", "true")["counters"])) == [
@@ -135,8 +126,6 @@ def test_the_example_collector_of_the_docs_is_found_by_its_entry_point():
 
 
 class Source:
-    period_s = 0
-
     def __init__(self, name, delay_s=0, value=1):
         self.name, self.delay_s, self.value, self.threads = name, delay_s, value, []
 
@@ -144,7 +133,7 @@ class Source:
         self.threads.append(threading.current_thread())
         time.sleep(self.delay_s)
 
-    def interpret(self, raw, time_ns):
+    def interpret(self, raw, time_ns, is_last):
         return {self.name: self.value}
 
     def close(self):
@@ -156,7 +145,7 @@ def poll(*sources, reads):
         outbox, messages = Outbox(), []
         poller = Poller(outbox, 200)
         for key, source in enumerate(sources, 4):
-            poller.add(source, [Chosen(key, Counter(source.name, "", ""), Choice(source.name))])
+            poller.add(source, [Chosen(key, Counter(source.name, "", ""), Choice(source.name))], Pace())
         await poller.start(now_ns())
         while len(sources[0].threads) < reads:
             await asyncio.sleep(0.01)
@@ -178,6 +167,14 @@ def test_a_slow_source_moves_off_the_shared_thread_and_missed_ticks_are_counted(
     assert slow.threads[0] is quick.threads[0]
     assert slow.threads[-1] is not quick.threads[-1]
     assert outbox.lost["missed_ticks"] > 0
+
+
+def test_a_read_that_blocks_for_ever_costs_only_its_own_counter():
+    before, after = Source("before"), Source("after")
+    _, messages = poll(before, Source("stuck", delay_s=3600), after, reads=20)
+    assert len(after.threads) >= 19
+    gaps = [note for code, body in messages if code == Response.NOTE and (note := notes.decode(body))["type"] == "gap"]
+    assert [(gap["counter"], gap["reason"]) for gap in gaps] == [("stuck", "the read does not return")]
 
 
 @pytest.mark.parametrize("value", [float("nan"), 1 << 70, "text"])

@@ -10,7 +10,7 @@ from typing import NoReturn
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 
-_HOST_COMMANDS = {"record": "pyagent.tools.record", "report": "pyagent.tools.report"}
+_HOST_COMMANDS = ("record", "report", "explain")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -38,9 +38,9 @@ def _run(arguments: list[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         name, *arguments = arguments
         if name not in _HOST_COMMANDS:
-            commands = " and ".join(_HOST_COMMANDS)
+            commands = ", ".join(_HOST_COMMANDS)
             raise Failure(f"there is no command {name!r}, only {commands}. To profile a program, put --app before it.")
-        command = importlib.import_module(_HOST_COMMANDS[name])
+        command = importlib.import_module(f"pyagent.tools.{name}")
         gc.freeze()
         gc.enable()
     elif sys.platform == "linux":

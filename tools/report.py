@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.agent.arguments import Parser, in_range
 from pyagent.agent.table import table
+from pyagent.tools import board_tables
+from pyagent.tools.explanation import explain_file
 from pyagent.tools.summary import Summary, summarise
 from pyagent.tools.units import in_units
+from pyagent.wire.errors import Failure
 from pyagent.wire.text import describe_exit, describe_losses, printable
 
 _MAX_NAME_CHARACTERS = 120
@@ -21,12 +24,21 @@ def main(arguments: Sequence[str]) -> None:
     add("capture", metavar="X.apc")
     add("--json", action="store_true", help="print everything, as one object")
     add("--symbols", metavar="DIR", help="also take function names from the binaries and debug files under DIR")
+    add("--benchmark", metavar="FILE", help="a vendor tool's saved output, for the model's own time on a DSP")
     add("--top", metavar="N", type=in_range(int, 1, 10**9), default=15, help="rows of functions and threads (15)")
     options = parser.parse_args(arguments)
     if options.symbols is not None and not os.path.isdir(options.symbols):
         parser.error(f"--symbols {options.symbols} is not a folder")
-    summary = summarise(SavedCapture(options.capture), options.symbols)
+    benchmark = _accelerated_run(options.benchmark) if options.benchmark else None
+    summary = summarise(SavedCapture(options.capture), options.symbols, benchmark)
     print(json.dumps(summary, indent=2) if options.json else "\n\n".join(_sections(summary, options.top)))
+
+
+def _accelerated_run(path: str) -> Summary:
+    runs = (run["figures"] for run in explain_file(path)["runs"] if "accelerator_time" in run["figures"])
+    if (figures := next(runs, None)) is None:
+        raise Failure(f"{path} gives no accelerator time; rerun the benchmark with detailed profiling")
+    return dict(figures)
 
 
 def _sections(summary: Summary, top: int) -> Iterator[str]:
@@ -37,7 +49,11 @@ def _sections(summary: Summary, top: int) -> Iterator[str]:
         yield _function_table("Where threads left the CPU", summary["switch_functions"], top, by="total")
     if summary["threads"]:
         yield _thread_table(summary["threads"][:top])
-    if levels := [counter for counter in summary["counters"] if "total" not in counter]:
+    yield from board_tables.sections(summary)
+    shown = {each["name"] for each in summary["accelerators"]}
+    if levels := [
+        each for each in summary["counters"] if not (each["name"] in shown or each.keys() & {"total", "energy_j"})
+    ]:
         yield table(("<Level", "Min", "Mean", "Max", "<"), [row for counter in levels for row in _level_rows(counter)])
     if totals := [counter for counter in summary["counters"] if "total" in counter]:
         yield table(

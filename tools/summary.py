@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from pyagent.agent.apc.reader import SavedCapture
+from pyagent.tools import board_summary
 from pyagent.tools.names import Names, Symbol
-from pyagent.wire.catalogue import Counter
+from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter
 from pyagent.wire.decode.locations import SampleTable
 from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.threads import sum_by_thread
@@ -19,9 +20,10 @@ from pyagent.wire.perf import LEADER_KEY
 Summary = dict[str, Any]
 
 
-def summarise(capture: SavedCapture, symbols_folder: str | None) -> Summary:
+def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summary | None = None) -> Summary:
     timeline = capture.timeline
-    duration_ns = next((note["duration_ns"] for note in capture.notes("stopped")), timeline.last_ns)
+    duration_ns = capture.duration_ns
+    counters = list(_counters(capture, duration_ns))
     app_exit = next(iter(capture.notes("app_exit")), {})
     sampling_keys = timeline.timer_keys | {key for key, choice in capture.captured.choices.items() if choice.period}
     samples = timeline.samples_of(sampling_keys)
@@ -49,7 +51,9 @@ def summarise(capture: SavedCapture, symbols_folder: str | None) -> Summary:
         "samples": len(samples.key),
         "cpu_time_s": sum(thread["cpu_time_s"] for thread in threads) if has_perf else None,
         "context_switches": sum(timeline.threads.switches.values()) if has_perf else None,
-        "counters": list(_counters(capture, duration_ns)),
+        "counters": counters,
+        "accelerators": list(board_summary.accelerators(capture, counters, benchmark)),
+        "power_total": board_summary.power_total(capture, counters),
         "functions": _functions(timeline, samples, symbols),
         "switch_functions": _functions(timeline, timeline.samples_of([LEADER_KEY]), symbols),
         "threads": threads,
@@ -103,11 +107,13 @@ def _counters(capture: SavedCapture, duration_ns: int) -> Iterator[Summary]:
     # Without its key table, as gatord leaves a capture that was cut short, values still show under their keys.
     unnamed = {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in sorted(all_series)}
     for key, counter in (capture.counters or unnamed).items():
-        if counter.is_derived:
+        if counter.is_derived or (OPTIONAL_ATTRIBUTE in counter.attributes and key not in all_series):
             continue
         entry: Summary = {"name": counter.name, "title": counter.title, "label": counter.label, "unit": counter.unit}
         series = all_series.get(key)
         entry |= _statistics(counter, series, duration_ns)
+        if counter.unit == "W" and not counter.per_cpu:
+            entry |= board_summary.energy(capture, counter, series)
         if series is not None and counter.per_cpu:
             entry["cores"] = {
                 str(core): _statistics(counter, series.on_core(core), duration_ns)

@@ -9,6 +9,15 @@ from pyagent.wire import xmltext
 from pyagent.wire.errors import WireError
 
 MAX_SLOTS = 256
+ACCELERATOR_MEANINGS = {
+    "busy": "share of time with a job running, at whatever clock",
+    "capacity": "work done, as a share of the most that it could do",
+    "awake": "share of time powered: an upper bound on busy, not a load",
+}
+# A rail is the board's whole input, or is known to overlap no other separate rail, or neither.
+RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE = "pyagent_rail", "input", "separate"
+OPTIONAL_ATTRIBUTE = "pyagent_optional"  # having no values is normal for this counter
+
 _KINDS = ("delta", "incident", "absolute", "activity", "constant")
 # The attributes that are fields of Counter, and option_set, whose options are not kept.
 _OWN_ATTRIBUTES = frozenset(
@@ -42,6 +51,17 @@ class Counter(NamedTuple):
     @property
     def is_growth(self) -> bool:
         return self.kind in ("delta", "incident")
+
+    @property
+    def accelerator_meaning(self) -> str:
+        """Either "busy", "capacity" or "awake" for the load of a GPU, NPU or DSP, and otherwise empty."""
+        kind, _, meaning = self.name.partition("_")
+        meaning = meaning.rpartition("_")[2]
+        return meaning if kind in ("gpu", "npu", "dsp") and meaning in ACCELERATOR_MEANINGS else ""
+
+    @property
+    def wants_idle_baseline(self) -> bool:
+        return self.name.startswith("dsp_") and self.accelerator_meaning == "awake"
 
     @property
     def is_derived(self) -> bool:

@@ -2,7 +2,6 @@
 
 import enum
 import io
-from collections.abc import Iterable
 from typing import Any
 
 from construct import (
@@ -23,7 +22,7 @@ from construct import (
 )
 
 from pyagent.wire.errors import WireError
-from pyagent.wire.packed import CSTR, P32, P64, STR, Repeated, Tagged, pack, pack_all
+from pyagent.wire.packed import CSTR, P32, P64, STR, Repeated, Tagged, pack
 from pyagent.wire.perf import Attr
 
 MAX_PERF_DATA_BYTES = 1 << 20
@@ -147,10 +146,3 @@ def build_frame(kind: int, fields: Any) -> bytes:
 
 def attrs_frame(*messages: tuple[Attrs, Any]) -> bytes:
     return build_frame(Frame.PERF_ATTRS, messages)
-
-
-_BLOCK_COUNTER_HEAD = build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": b""})
-
-
-def block_counter_frame(time_ns: int, keys_and_values: Iterable[int]) -> bytes:
-    return _BLOCK_COUNTER_HEAD + pack_all((TIME_KEY, time_ns, *keys_and_values))

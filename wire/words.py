@@ -33,7 +33,7 @@ def _pack_chunk(words: Words) -> memoryview:
     exponent = magnitude.astype(np.float64).view(np.int64)
     exponent >>= 52
     exponent = exponent.astype(np.intp, copy=False)
-    length = _LENGTH.take(exponent, mode="clip")
+    length = _LENGTH.take(exponent)
     start = length.cumsum()
     total = int(start[-1])
     start -= length
@@ -44,7 +44,7 @@ def _pack_chunk(words: Words) -> memoryview:
         if distance > 1:
             moved *= (1 << distance) - 1
         groups += moved
-    groups |= _CONTINUATION.take(exponent, mode="clip")
+    groups |= _CONTINUATION.take(exponent)
 
     # Eight bytes are stored for every word, in order, so each word overwrites the surplus of the one before.
     packed = np.empty(total + 8, np.uint8)

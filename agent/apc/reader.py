@@ -37,6 +37,7 @@ class SavedCapture:
             raise Failure(f"{name} {problem or 'does not exist'}; give the .apc folder of a capture") from None
         except OSError as error:
             raise Failure(f"cannot read {name}: {explain(error)}") from None
+        self.duration_ns: int = next((note["duration_ns"] for note in self.notes("stopped")), self.timeline.last_ns)
         # gatord leaves no mark at the end, but writes captured.xml only then.
         has_ended = [note["data_bytes"] for note in self.notes("end")] == [data_bytes] if self._journal else True
         self.complete = has_ended and captured is not None and 0 < self._whole_bytes == data_bytes

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 import sys
 from collections.abc import Mapping
 
@@ -24,8 +25,6 @@ async def find_names(wanted: Mapping[CodeFile, list[int]], mapped: Mapping[CodeF
 
 
 def _run_worker(jobs: bytes) -> bytes:
-    import subprocess
-
     command = [sys.executable, "-I", "-c", _BOOTSTRAP, *sys.path]
     try:
         # In a session of its own, so that the Ctrl-C that ends a capture does not end this too.

@@ -7,8 +7,20 @@ import mmap
 import os
 from collections.abc import Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Run, list_folder, now_ns, read_bytes, read_text
+from pyagent.collectors.base import (
+    Board,
+    Chosen,
+    Collector,
+    Offer,
+    Pace,
+    Run,
+    list_folder,
+    now_ns,
+    read_bytes,
+    read_text,
+)
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
+from pyagent.collectors.family import Family, all_pids
 from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
@@ -58,6 +70,7 @@ class PerfCollector(Collector):
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         self._run = run
+        self._family = Family(run)
         sampling, access = run.sampling, self._access
         self._fill_summary()
         counters = [(each, self._offers[each.counter.name]) for each in chosen if not each.counter.is_derived]
@@ -79,7 +92,7 @@ class PerfCollector(Collector):
         owners = [(event.event_id(ring.fd), perf.RING_OWNER_KEY) for ring in self._rings.values()]
         self._after_summary.append(attrs_frame((Attrs.KEYS, owners + keys)))
         if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
-            run.poll(self._events, counting)
+            run.poll(self._events, counting, Pace())
 
     def _fill_summary(self) -> None:
         facts = {
@@ -125,10 +138,6 @@ class PerfCollector(Collector):
         if build_id := processes.kernel_build_id():
             self._run.output.send(attrs_frame((Attrs.KERNEL_BUILD_ID, build_id)))
 
-    def _target_pids(self) -> set[int]:
-        launched = self._run.launched_pid
-        return processes.with_descendants(self._run.pids if launched is None else [launched])
-
     def _open_everything(self) -> list[tuple[int, int]]:
         assert self._events is not None
         if self._run.sampling.system_wide:
@@ -136,11 +145,11 @@ class PerfCollector(Collector):
         if self._run.launched_pid is not None:
             return self._open([self._run.launched_pid], self._rings)
         # A thread born meanwhile may or may not have inherited the events, so begin again rather than guess.
-        threads = processes.threads_of(self._target_pids())
+        threads = processes.threads_of(self._family.members())
         for _ in range(_ATTACH_ATTEMPTS):
             self._events.discard(self._events.places)
             keys = self._open(threads, self._rings)
-            attached, threads = threads, processes.threads_of(self._target_pids())
+            attached, threads = threads, processes.threads_of(self._family.members())
             if threads <= attached:
                 return keys
         self._run.output.warn(
@@ -179,7 +188,7 @@ class PerfCollector(Collector):
             self._stack.callback(asyncio.create_task(self._poll_for_threads()).cancel)
         # Mappings are read once the events run, so that none falls between the two.
         if run.sampling.system_wide or run.launched_pid is None:
-            await self._describe(processes.all_pids() if run.sampling.system_wide else self._target_pids())
+            await self._describe(all_pids() if run.sampling.system_wide else self._family.members())
 
     async def _describe(self, pids: Iterable[int]) -> None:
         for frame in await asyncio.to_thread(processes.describe_processes, pids, self._run):
@@ -189,7 +198,7 @@ class PerfCollector(Collector):
         assert self._events is not None
         while True:
             await asyncio.sleep(_THREAD_POLL_S)
-            pids = self._target_pids()
+            pids = self._family.members()
             living, attached = processes.threads_of(pids), {tid for tid, _ in self._events.places}
             self._events.discard([place for place in self._events.places if place[0] not in living])
             if newcomers := living - attached:

@@ -62,7 +62,12 @@ def perf_offers(board: Board, access: Access, pmus: Sequence[Pmu], tracefs_folde
     for software in Software:
         if software != Software.DUMMY:
             missing = access.no_kernel if software in KERNEL_SIDE else access.no_perf
-            offer = Offer(_software_counter(software), "perf", missing, default=software == Software.PAGE_FAULTS)
+            offer = Offer(
+                _software_counter(software),
+                "perf",
+                missing,
+                default=software == Software.PAGE_FAULTS and board.has_target,
+            )
             yield PerfOffer(offer, software=software)
 
     declared = [counter for counter in board.declared if counter.name.lower().startswith("ftrace_")]

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
 
-from pyagent.collectors.base import Gap, Reading
+from pyagent.collectors.base import Gap, Readings
 from pyagent.collectors.perf import event
 from pyagent.collectors.perf.layout import Planned
 from pyagent.collectors.perf.ring import Ring
@@ -29,8 +29,6 @@ _Totals = list[tuple[_Open, bytes]]
 
 class OpenEvents:
     """Also the poller's source for the events that only count."""
-
-    period_s = 0.0
 
     def __init__(self, plan: Sequence[Planned], rings: Mapping[int, Ring]) -> None:
         self._plan = plan
@@ -99,7 +97,7 @@ class OpenEvents:
             totals, self._last_words = self._last_words, []
             return totals + [(each, os.read(fd, 8)) for fd, each in self._counting.items()]
 
-    def interpret(self, totals: _Totals, time_ns: int) -> Mapping[str, Reading]:
+    def interpret(self, totals: _Totals, time_ns: int, is_last: bool) -> Readings:
         growth: dict[str, dict[int, float]] = {planned.name: {} for planned in self._plan}
         gaps = dict(self.refused)
         for each, raw in totals:

@@ -13,23 +13,8 @@ from pyagent.wire.mappings import parse_maps
 _GNU_BUILD_ID_NOTE = struct.pack("=I4s", 3, b"GNU")
 
 
-def all_pids() -> list[int]:
-    return [int(name) for name in list_folder("/proc") if name.isdecimal()]
-
-
 def threads_of(pids: Iterable[int]) -> set[int]:
     return {int(tid) for pid in pids for tid in list_folder(f"/proc/{pid}/task")}
-
-
-def with_descendants(pids: Iterable[int]) -> set[int]:
-    """Without the agent, which would otherwise profile itself when given its own shell."""
-    import psutil
-
-    family = set(pids)
-    for pid in list(family):
-        with contextlib.suppress(psutil.Error):
-            family.update(child.pid for child in psutil.Process(pid).children(recursive=True))
-    return family - {os.getpid()}
 
 
 def describe_processes(pids: Iterable[int], run: Run) -> list[bytes]:

@@ -1,0 +1,61 @@
+"""VeriSilicon's driver, on STM32MP25 and i.MX. Its cores are GPUs or NPUs."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator
+
+from pyagent.collectors.base import read_bytes, read_text
+from pyagent.collectors.board.device import Candidate, Device
+from pyagent.collectors.board.kinds import RATIO, RESETS, SPOT, Fraction
+from pyagent.collectors.board.sensor import Sensor, compatible, find, number_in
+
+DEBUGFS = "/sys/kernel/debug/gc"
+
+_KIND_BY_MODEL_DIGIT = {"8": "npu", "9": "npu"}
+_WAKES = "a read powers every core on"
+_WRAPS = "NXP's driver overflows, so that {} wraps at about 43 %; npu_awake is an upper bound"
+
+
+def find_cores(root: str) -> Iterator[Device]:
+    folder, is_stm32 = root + DEBUGFS, "st,stm32" in compatible(root)
+    npu_folders = find(root, "/sys/bus/platform/devices/*.vipsi")
+    listed = re.findall(
+        r"gpu\s*:\s*(\d+)\s+model\s*:\s*(\d)\w{3}\b", read_text(f"{folder}/info")
+    )  # 2D cores have 3 digits
+    cores = {int(core): _KIND_BY_MODEL_DIGIT.get(digit, "gpu") for core, digit in listed}
+    if not cores and (npu_folders or find(root, f"{DEBUGFS}/idle") or "st,stm32mp25" in compatible(root)):
+        cores = {0: "gpu", 1: "npu"} if npu_folders else {0: "npu" if is_stm32 else "gpu"}
+    for core, kind in cores.items():
+        note = "Graphics and neural networks share this core." if is_stm32 else ""
+        load = Sensor(SPOT, [f"{folder}/load"], functools.partial(_load, core), 0.1, note=note, by_name=_WAKES)
+        clock = Sensor(SPOT, [f"{folder}/clk"], functools.partial(_clock, core), math.inf, by_name=_WAKES)
+        candidates = [Candidate(["clock"], clock)]
+        if is_stm32:
+            candidates.append(Candidate(["busy"], load))
+        else:
+            wraps = _WRAPS.format(f"{folder}/load")
+            candidates.append(Candidate(["busy"], load._replace(missing=wraps)))
+            candidates.append(Candidate(["wrapped"], load._replace(period_s=0.5, note=f"Not a measurement: {wraps}.")))
+        if core == 0:  # the file covers no other
+            candidates.append(Candidate(["awake"], _idle(f"{folder}/idle")._replace(note=note)))
+        yield Device(kind, f"core{core}", candidates, npu_folders[0] if kind == "npu" and npu_folders else "")
+
+
+def _idle(path: str) -> Sensor:
+    if b"Start:" in read_bytes(path):  # 6.2 and older
+        return Sensor(RESETS, [path], lambda text: 100 * (times := _power_states(text)).part / times.whole, 0.1)
+    return Sensor(RATIO, [path], _power_states)
+
+
+def _power_states(text: bytes) -> Fraction:
+    times = [number_in(rb"^%s:\s*([\d,]+) ns" % state, text) for state in (b"On", b"Off", b"Idle", b"Suspend")]
+    return Fraction(times[0], sum(times))
+
+
+def _load(core: int, text: bytes) -> int:
+    return number_in(rb"^core\s*:\s*%d\s+load\s*:\s*(\d+)\s*%%" % core, text)
+
+
+def _clock(core: int, text: bytes) -> int:
+    return number_in(rb"^gpu%d mc clock:\s*(\d+)" % core, text)

@@ -1,0 +1,106 @@
+"""A capture's accelerators and power rails."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyagent.agent.apc.reader import SavedCapture
+from pyagent.wire.catalogue import ACCELERATOR_MEANINGS, RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE, Counter
+from pyagent.wire.decode.series import Series
+
+Json = dict[str, Any]
+
+_ALWAYS_AWAKE_PERCENT = 95
+
+
+def lengths_s(capture: SavedCapture, counter: Counter, series: Series) -> Any:
+    """The time that each value stands for: since the one before, unless a gap lies between."""
+    lengths = np.diff(series.time_ns, prepend=0) / 1e9
+    if counter.attributes.get("pyagent_kind") != "counter":  # whose values span whatever came before them
+        starts = [gap["start_ns"] for gap in capture.gaps() if gap["counter"] == counter.name]
+        after = np.searchsorted(series.time_ns, starts, side="right")
+        lengths[after[after < len(lengths)]] = 0
+    return lengths
+
+
+def energy(capture: SavedCapture, counter: Counter, series: Series | None) -> Json:
+    if series is None or not (lengths := lengths_s(capture, counter, series)).any():
+        return {"energy_j": None, "covered_s": 0}
+    return {"energy_j": float(series.value @ lengths) * counter.multiplier, "covered_s": float(lengths.sum())}
+
+
+def power_total(capture: SavedCapture, counters: Sequence[Json]) -> Json | None:
+    """The board's input if it is measured. Otherwise a sum, but only of rails that are known not to overlap."""
+    roles = {counter.name: counter.attributes.get(RAIL_ATTRIBUTE) for counter in capture.counters.values()}
+    for role in (RAIL_INPUT, RAIL_SEPARATE):
+        rails = [each for each in counters if roles.get(each["name"]) == role and each.get("energy_j") is not None]
+        if rails := rails[:1] if role == RAIL_INPUT else rails:
+            return {
+                "rails": [rail["name"] for rail in rails],
+                "is_board_input": role == RAIL_INPUT,
+                "mean_w": sum(rail["energy_j"] / rail["covered_s"] for rail in rails),
+                "energy_j": sum(rail["energy_j"] for rail in rails),
+            }
+    return None
+
+
+def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Json | None) -> Iterator[Json]:
+    means = {counter["name"]: counter["mean"] for counter in counters if counter["mean"] is not None}
+    launched_ns = next((note["time_ns"] for note in capture.notes("launched")), 0)
+    for key, counter in capture.counters.items():
+        if not (meaning := counter.accelerator_meaning):
+            continue
+        device = counter.name.rpartition("_")[0]
+        entry = {
+            "name": counter.name,
+            "meaning": meaning,
+            "explanation": counter.description or ACCELERATOR_MEANINGS[meaning],
+            "kind": counter.attributes.get("pyagent_kind"),
+            "source": counter.attributes.get("pyagent_source"),
+            "clock_hz": means.get(f"{device}_clock"),
+            **_load(capture, counter, capture.timeline.series.get(key), launched_ns),
+        }
+        has_load = any(f"{device}_{other}" in means for other in ("busy", "capacity"))
+        if meaning == "awake" and not has_load and counter.name.startswith("dsp_"):
+            runs_models = device == "dsp_cdsp" or "dsp_cdsp_awake" not in means
+            entry["busy_at_most"] = entry["mean"]
+            entry["busy_at_least"] = _own_share(counters, benchmark) if runs_models else None
+        yield entry
+
+
+def _load(capture: SavedCapture, counter: Counter, series: Series | None, launched_ns: int) -> Json:
+    """While the program ran, with the idle stretch before it apart."""
+    load: Json = dict.fromkeys(("mean", "max", "window_s", "idle_mean", "awake_when_idle"))
+    if series is None:
+        return load
+    percent, lengths = series.value * counter.multiplier, lengths_s(capture, counter, series)
+    running = series.time_ns > launched_ns
+
+    def mean(where: Any) -> float | None:
+        return float(np.average(percent[where], weights=np.maximum(lengths[where], 1e-9))) if where.any() else None
+
+    spacing_s = float(np.median(lengths[1:])) if len(lengths) > 1 else 0
+    load |= {"mean": mean(running), "max": float(percent.max())}
+    load["window_s"] = (
+        max(float(counter.attributes.get("pyagent_window_s", 0)), spacing_s * _spans_reads(counter)) or None
+    )
+    if counter.wants_idle_baseline:
+        load["idle_mean"] = idle = mean(~running)
+        load["awake_when_idle"] = None if idle is None else idle >= _ALWAYS_AWAKE_PERCENT
+    return load
+
+
+def _spans_reads(counter: Counter) -> bool:
+    return counter.attributes.get("pyagent_kind") in ("counter", "resets")
+
+
+def _own_share(counters: Sequence[Json], benchmark: Json | None) -> float | None:
+    """The model's own accelerator time, times its inferences per second."""
+    figures = {name: figure["value"] for name, figure in (benchmark or {}).items()}
+    for counter in counters:
+        for figure in ("accelerator_time", "throughput", "inference_time"):
+            if counter["name"].endswith(f"_{figure}") and counter["mean"] is not None:
+                figures.setdefault(figure, counter["mean"])
+    rate = figures.get("throughput") or (1 / figures["inference_time"] if figures.get("inference_time") else None)
+    return min(100 * figures["accelerator_time"] * rate, 100) if rate and "accelerator_time" in figures else None
