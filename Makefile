@@ -3,17 +3,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 SOURCES := wire collectors agent tools
-PACKAGES := g++ git iproute2 libatomic1 mount python3-venv util-linux
+PACKAGES := g++ git iproute2 libatomic1 mount python3-venv sudo util-linux
 
-.PHONY: demo test lint bench install clean
+apt_install = missing=$$(for package in $(1); do \
+	dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
+	[ -z "$$missing" ] || { $(SUDO) apt-get update -q && \
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy $$missing; }
 
-demo: install build/matrix
-	$(SUDO) $(BIN)/pyagent -o build/demo.apc --app build/matrix
+.PHONY: demo test lint bench install armnn clean
+
+# Arm NN where it can be installed, and otherwise a Python program that needs nothing.
+demo: install
+	mkdir -p build
+	if $(MAKE) -s armnn && $(MAKE) -C examples/mnist; then program="examples/mnist/mnist 1 80"; \
+	else program="$(BIN)/python examples/regions.py"; fi; \
+	$(SUDO) $(BIN)/pyagent -o build/demo.apc --app $$program
 	$(BIN)/pyagent report build/demo.apc
 
-# As a user other than root, the tests that need root are skipped.
+# perf and network namespaces need root.
 test: install
-	$(BIN)/pytest $(TESTS)
+	-@$(MAKE) -s armnn
+	$(SUDO) env GATORD="$(GATORD)" $(BIN)/python -B -m pytest -p no:cacheprovider $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -21,24 +31,22 @@ lint: install
 	ln -sfn $(CURDIR) $(VENV)/pyagent
 	MYPYPATH=$(VENV) $(BIN)/mypy $(addprefix -p pyagent.,$(SOURCES))
 
-bench: install
+bench: install armnn
 	$(SUDO) env GATORD="$(GATORD)" $(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
 install: $(VENV)/installed
 	@$(BIN)/python -m compileall -q $(SOURCES)
 
 $(VENV)/installed: pyproject.toml Makefile
-	@missing=$$(for package in $(PACKAGES); do \
-		dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
-	if [ -n "$$missing" ]; then \
-		$(SUDO) apt-get update -q && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy $$missing; fi
+	@$(call apt_install,$(PACKAGES))
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-build/matrix: examples/matrix.c | install
-	mkdir -p build
-	$(CC) -O1 -fno-omit-frame-pointer $< -o $@
+# The backends' packages carry the library's version in their names.
+armnn:
+	@$(call apt_install,libarmnn-dev)
+	@$(call apt_install,$$(apt-cache pkgnames libarmnn-cpu | grep -E 'cpu(ref|acc)-backend'))
 
 clean:
 	rm -rf build dist .venv .venv-3.10 *.egg-info

@@ -20,11 +20,12 @@ from pyagent.collectors.family import is_alive
 from pyagent.collectors.poller import Poller
 from pyagent.wire import documents
 from pyagent.wire.errors import Failure, explain
-from pyagent.wire.frames import Frame, Summary, build_frame
+from pyagent.wire.frames import AGENT_ATTRIBUTE, Frame, Summary, build_frame
 from pyagent.wire.notes import CodeFile
 from pyagent.wire.session import Session
 from pyagent.wire.stream import Message, Response
 from pyagent.wire.text import describe_exit, describe_losses
+from pyagent.wire.version import VERSION
 
 _LAZY_FLUSH_S = 0.5  # also the most that kill -9 can cost
 _IDLE_STRETCH_S = 0.3
@@ -168,13 +169,14 @@ class Capture:
 
     def _send_summary(self) -> None:
         attributes = {"uname": " ".join([*os.uname(), "GNU/Linux"]), "PAGESIZE": str(mmap.PAGESIZE), "nosync": ""}
+        attributes |= {**self._run.summary, AGENT_ATTRIBUTE: VERSION}
         self._run.origin_ns = now_ns()
         summary = {
             "realtime": time.time_ns(),
             "boottime": time.clock_gettime_ns(time.CLOCK_BOOTTIME),
             "monotonic_raw": self._run.origin_ns,
             "monotonic": time.monotonic_ns(),
-            "attributes": [list(map(os.fsencode, pair)) for pair in (attributes | self._run.summary).items()],
+            "attributes": [list(map(os.fsencode, pair)) for pair in attributes.items()],
         }
         self._outbox.send(build_frame(Frame.SUMMARY, [(Summary.SUMMARY, summary)]))
         for cluster in self._inventory.clusters:

@@ -43,16 +43,16 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
             await capture.run(write)
             writer.write(kept_log.messages())
         if capture.mapped_files:
-            await _add_names(writer, capture)
+            await _add_names(writer, capture, settings.container_roots)
     log.info("saved. Next: pyagent report %s", shlex.quote(writer.path))
 
 
-async def _add_names(writer: CaptureWriter, capture: Capture) -> None:
+async def _add_names(writer: CaptureWriter, capture: Capture, roots: list[str]) -> None:
     from pyagent.agent.apc.reader import SavedCapture
     from pyagent.agent.symbols.worker import find_names
 
     wanted = await asyncio.to_thread(lambda: SavedCapture(writer.path).timeline.sampled_offsets())
     try:
-        writer.note(await find_names(wanted, capture.mapped_files))
+        writer.note(await find_names(wanted, capture.mapped_files, roots))
     except Failure as error:
         log.warning("%s", error)

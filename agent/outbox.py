@@ -34,6 +34,10 @@ class Outbox:
     def has_room(self) -> bool:
         return self._bytes[False] < MAX_BYTES
 
+    @property
+    def is_crowded(self) -> bool:
+        return self._bytes[False] >= MAX_BYTES // 2
+
     def send(self, frame: bytes) -> None:
         self._put(Message(Response.DATA, frame), droppable=False)
 

@@ -205,7 +205,8 @@ class OwnerSession:
             if command.code != Command.NAMES:
                 continue
             try:
-                answer = await find_names(notes.read_addresses(notes.decode(command.body)), capture.mapped_files)
+                wanted = notes.read_addresses(notes.decode(command.body))
+                answer = await find_names(wanted, capture.mapped_files, self._settings.container_roots)
             except Failure as error:
                 answer = {"type": "warning", "text": str(error)}
             await self.link.send([Message(Response.NOTE, notes.encode(answer))])

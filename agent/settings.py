@@ -6,8 +6,10 @@ from typing import TypeVar
 
 from pyagent.agent.inventory import Inventory
 from pyagent.agent.options import Options
+from pyagent.agent.targets import container_roots
 from pyagent.collectors.base import Board
 from pyagent.collectors.cpus import find_clusters
+from pyagent.collectors.programs.collector import ProgramSockets
 from pyagent.wire import catalogue, xmltext
 from pyagent.wire.configuration import REVISION, Choice, build_configuration, parse_configuration, parse_counter_list
 from pyagent.wire.errors import Failure, WireError, explain
@@ -19,13 +21,16 @@ MAX_FILE_BYTES = 16 << 20
 
 
 class Settings:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, sockets: ProgramSockets | None) -> None:
         self.options = options
+        self.container_roots = container_roots(options.pid)
         declared = catalogue.merge(
             *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)
         )
         has_target = bool(options.has_target or options.allow_command or options.session_xml)
-        self._board = Board(options.root.rstrip("/"), declared, options.num_pmu_counters, options.tool, has_target)
+        self._board = Board(
+            options.root.rstrip("/"), declared, options.num_pmu_counters, options.tool, has_target, sockets
+        )
         self.session = _load(options.session_xml, _session) if options.session_xml else Session()
         self.session = options.overriding(self.session)
         self.first_inventory = self.inventory()

@@ -1,6 +1,8 @@
 """What a capture profiles: a command to launch, or processes that run already."""
 
+import contextlib
 import os
+from collections.abc import Sequence
 
 from pyagent.agent.launch import Command, find_user
 from pyagent.agent.options import Options
@@ -20,6 +22,17 @@ def check_pids(options: Options) -> None:
     for pid in options.pid:
         if not is_alive(pid):
             raise Failure(f"there is no process {pid}; check --pid, or wait for a name with --wait-process")
+
+
+def container_roots(pids: Sequence[int]) -> list[str]:
+    """Paths to the root folders of those that have mounts of their own. They are held, and so outlast the process."""
+    roots = []
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/ns/mnt") != os.readlink("/proc/self/ns/mnt"):
+                os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+                roots.append(f"/proc/{os.getpid()}/fd/{os.open(f'/proc/{pid}/root', os.O_PATH)}")
+    return roots
 
 
 def processes_named(name: str) -> list[int]:

@@ -88,7 +88,11 @@ def capture_bytes(profiler: str) -> int:
 
 
 def _own_processes(profiler: psutil.Process) -> list[psutil.Process]:
-    return [each for each in (profiler, *profiler.children(recursive=True)) if each.name() not in ("workload", "sh")]
+    return [
+        each
+        for each in (profiler, *profiler.children(recursive=True))
+        if each.name() not in ("workload", "chain", "sh")
+    ]
 
 
 def pss_bytes(profiler: psutil.Process) -> int:

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import main_job
 import polling
+import programs
 
 from pyagent.agent.table import table
 
-BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS
+BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 

@@ -6,11 +6,14 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.configuration import Choice
 from pyagent.wire.notes import CodeFile, Note
+
+if TYPE_CHECKING:
+    from pyagent.collectors.programs.collector import ProgramSockets
 
 now_ns: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)  # the one clock
 
@@ -43,6 +46,7 @@ class Board(NamedTuple):
     pmu_slots: int | None = None  # in place of the number found
     tools: Sequence[tuple[str, str]] = ()  # vendor commands to run, each with the user's regular expression or ""
     has_target: bool = False  # a program is profiled, not only the system
+    sockets: "ProgramSockets | None" = None
 
 
 class Offer(NamedTuple):
@@ -100,6 +104,10 @@ class Output(Protocol):
     @property
     def has_room(self) -> bool:
         """False while the reader is too far behind for more data."""
+
+    @property
+    def is_crowded(self) -> bool:
+        """The reader is behind, and the room that is left is for the kernel's records."""
 
     @property
     def total_lost(self) -> int: ...

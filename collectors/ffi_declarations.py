@@ -13,6 +13,7 @@ long syscall(long number, ...);
 int ioctl(int fd, unsigned long request, ...);
 int timerfd_create(int clock, int flags);
 int timerfd_settime(int fd, int flags, const long *setting, long *previous);
+int setns(int fd, int type);
 int mallopt(int parameter, int value);
 void free(void *pointer);
 

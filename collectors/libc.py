@@ -30,6 +30,11 @@ def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
     return _checked(_libc.ioctl(fd, request, _argument(argument)))
 
 
+def enter_namespace(fd: int) -> None:
+    """For the calling thread."""
+    _checked(_libc.setns(fd, 0))
+
+
 def keep_freed_memory() -> None:
     """Otherwise glibc hands each batch's buffers back to the kernel, and the next batch faults them in again."""
     if hasattr(_libc, "mallopt"):

@@ -14,6 +14,7 @@ from pyagent.collectors.board.thermal import ThermalCollector
 from pyagent.collectors.filesystem import FilesystemCollector
 from pyagent.collectors.own import OwnCollector
 from pyagent.collectors.perf.collector import PerfCollector
+from pyagent.collectors.programs.collector import ProgramCollector
 from pyagent.collectors.system import CpuClockCollector, SystemCollector
 from pyagent.collectors.vendor.collector import ToolCollector
 from pyagent.wire.errors import explain
@@ -29,6 +30,7 @@ BUILT_IN = (
     HwmonCollector,
     AppMemoryCollector,
     FilesystemCollector,
+    ProgramCollector,
     ToolCollector,
     OwnCollector,
 )

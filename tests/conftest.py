@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import PYAGENT, ROOT, require, require_program, wait_for
+from support import ISOLATED, PYAGENT, ROOT, require, require_isolation, require_program, wait_for, with_mounts
 
 CLONE_NEWNET = 0x40000000
 
@@ -14,8 +14,9 @@ CLONE_NEWNET = 0x40000000
 def pytest_configure(config):
     """Agents listen on every interface, so the whole run moves to a network of its own."""
     config.outside_network = os.open("/proc/self/ns/net", os.O_RDONLY)
-    config.is_isolated = os.geteuid() == 0 and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0
-    if config.is_isolated:
+    os.environ.pop(ISOLATED, None)
+    if os.geteuid() == 0 and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
+        os.environ[ISOLATED] = "yes"
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
@@ -27,19 +28,19 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def root(request):
-    require(request.config.is_isolated, "root, for perf and a network namespace")
+def root():
+    require_isolation()
 
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
     require_program("g++")
 
-    def compile_program(output, *flags, source="work.c"):
+    def compile_program(output, *flags, source="work.c", libraries=("-ldl",)):
         output = tmp_path_factory.getbasetemp() / output
         compiler = "g++" if source.endswith(".cpp") else "gcc"
         command = [compiler, "-w", "-O0", "-fno-omit-frame-pointer", "-pthread", "-Wl,--build-id", *flags]
-        subprocess.run([*command, ROOT / "tests/programs" / source, "-o", output, "-ldl"], check=True)
+        subprocess.run([*command, ROOT / "tests/programs" / source, "-o", output, *libraries], check=True)
         return str(output)
 
     return compile_program
@@ -50,8 +51,23 @@ def work(build):
     return build("work")
 
 
+@pytest.fixture(scope="session")
+def armnn(build):
+    """Builds a program on the real library."""
+    require(Path("/usr/include/armnn/ArmNN.hpp").exists(), "Arm NN (libarmnn-dev)")
+    return lambda name, source: build(name, "-std=c++17", source=source, libraries=["-larmnn"])
+
+
+@pytest.fixture(scope="session")
+def gatord():
+    if not os.environ.get("GATORD"):
+        pytest.skip("needs GATORD, the path of a gatord 9.7.2")
+    tracefs = "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing"
+    return [*with_mounts(tracefs), os.environ["GATORD"]]
+
+
 @pytest.fixture
-def spawn():
+def spawn(root):
     """Starts processes that are killed, with their descendants, when the test ends."""
     started = []
 

@@ -16,6 +16,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
 PYAGENT = str(Path(sys.executable).with_name("pyagent"))
+ISOLATED = "PYAGENT_TESTS_ARE_ISOLATED"
 NOBODY = 65534
 # It may still read the checkout and this Python, wherever they are. That gives it no right to perf.
 AS_NOBODY = [
@@ -38,7 +39,13 @@ def require_program(name):
     require(shutil.which(name), f"the program {name}")
 
 
+def require_isolation():
+    require(os.environ.get(ISOLATED), "root, for perf and a network namespace")
+
+
 def pyagent(*arguments, before=(), status=0, **options):
+    if arguments[:1] not in (("report",), ("explain",), ("-h",), ("-v",)) and "--print" not in arguments:
+        require_isolation()  # even a local capture opens sockets for the profiled program
     done = subprocess.run(
         [*before, PYAGENT, *map(str, arguments)], capture_output=True, text=True, timeout=90, **options
     )

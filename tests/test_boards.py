@@ -110,7 +110,7 @@ OLD_GALCORE_IDLE = "Start: 1 ns\nEnd: 9 ns\nOn: 6 ns\nOff: 2 ns\nIdle: 0 ns\nSus
 
 
 @pytest.fixture(autouse=True)
-def _with_the_boards_commands(monkeypatch, tmp_path):
+def _with_the_boards_commands(root, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{tmp_path}/board/bin:{os.environ['PATH']}")
 
 

@@ -11,11 +11,11 @@ from support import ROOT, require_program
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_installed_pyagent_captures_and_reports(request, form):
+def test_an_installed_pyagent_captures_and_reports(root, request, form):
     require_program("git")
     # pip needs the package index, and so the network that the tests otherwise leave.
     outside = request.config.outside_network
-    online = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{outside}"] * request.config.is_isolated
+    online = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{outside}"]
 
     def run(*command):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -18,20 +18,11 @@ from support import (
     report,
     share,
     wait_for_data,
-    with_mounts,
 )
 
 from pyagent.wire.frames import Attrs, Frame, parse_frame
 
 RECORD = ("record", "localhost", "-o", "x.apc")
-
-
-@pytest.fixture
-def gatord():
-    if not os.environ.get("GATORD"):
-        pytest.skip("needs GATORD, the path of a gatord 9.7.2")
-    tracefs = "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing"
-    return [*with_mounts(tracefs), os.environ["GATORD"]]
 
 
 def test_each_capture_launches_the_program_anew(daemon, work):

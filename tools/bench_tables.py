@@ -51,7 +51,7 @@ def _from_json(text: str) -> Iterator[Table]:
         for title, rows in json.loads(text)["Execution_Data"].items():
             kind = "mem" if title.lower().endswith("_mem") else "timing"
             runtime = re.sub(r"(?i)_(mem|timing)$", "", title)
-            yield Table(runtime, kind, list(filter(None, (row(*each, _FACTORS[kind]) for each in rows.items()))))
+            yield Table(runtime, kind, list(filter(None, (row(name, of, _FACTORS[kind]) for name, of in rows.items()))))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise Failure(f"it is not snpe_bench's JSON as it was written: {error}") from None
 

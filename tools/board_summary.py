@@ -8,6 +8,7 @@ import numpy as np
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.wire.catalogue import ACCELERATOR_MEANINGS, RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE, Counter
 from pyagent.wire.decode.series import Series
+from pyagent.wire.decode.spans import Spans
 
 Json = dict[str, Any]
 
@@ -22,6 +23,18 @@ def lengths_s(capture: SavedCapture, counter: Counter, series: Series) -> Any:
         after = np.searchsorted(series.time_ns, starts, side="right")
         lengths[after[after < len(lengths)]] = 0
     return lengths
+
+
+def mean_within(capture: SavedCapture, counter: Counter, series: Series, spans: Spans) -> float | None:
+    """Over the part of the spans that has values."""
+    lengths, edges = lengths_s(capture, counter, series), np.append(0, series.time_ns)
+
+    def integral(per_value: Any) -> float:
+        running = np.append(0, np.cumsum(per_value))
+        return float((np.interp(spans.end_ns, edges, running) - np.interp(spans.start_ns, edges, running)).sum())
+
+    covered_s = integral(lengths)
+    return integral(lengths * series.value) / covered_s * counter.multiplier if covered_s > 0 else None
 
 
 def energy(capture: SavedCapture, counter: Counter, series: Series | None) -> Json:

@@ -5,16 +5,16 @@ import os
 from collections.abc import Iterator, Sequence
 
 from pyagent.agent.apc.reader import SavedCapture
-from pyagent.agent.arguments import Parser, in_range
+from pyagent.agent.arguments import Parser, checked, in_range
 from pyagent.agent.table import table
-from pyagent.tools import board_tables
+from pyagent.tools import board_tables, gate, work_tables
+from pyagent.tools.comparison import compare, comparison_table
 from pyagent.tools.explanation import explain_file
 from pyagent.tools.summary import Summary, summarise
-from pyagent.tools.units import in_units
+from pyagent.tools.units import function_name, in_units
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import describe_exit, describe_losses, printable
 
-_MAX_NAME_CHARACTERS = 120
 _MOST_GAPS_SHOWN = 10
 
 
@@ -25,13 +25,21 @@ def main(arguments: Sequence[str]) -> None:
     add("--json", action="store_true", help="print everything, as one object")
     add("--symbols", metavar="DIR", help="also take function names from the binaries and debug files under DIR")
     add("--benchmark", metavar="FILE", help="a vendor tool's saved output, for the model's own time on a DSP")
+    add("--baseline", metavar="Y.apc", help="set this capture beside it")
+    gate_help = "fail if this holds, as 'networks.mean_s > 1.1 * baseline.networks.mean_s' may; repeatable"
+    add("--fail-if", metavar="EXPR", type=checked(gate.Condition), action="append", default=[], help=gate_help)
     add("--top", metavar="N", type=in_range(int, 1, 10**9), default=15, help="rows of functions and threads (15)")
     options = parser.parse_args(arguments)
     if options.symbols is not None and not os.path.isdir(options.symbols):
         parser.error(f"--symbols {options.symbols} is not a folder")
     benchmark = _accelerated_run(options.benchmark) if options.benchmark else None
     summary = summarise(SavedCapture(options.capture), options.symbols, benchmark)
-    print(json.dumps(summary, indent=2) if options.json else "\n\n".join(_sections(summary, options.top)))
+    if options.baseline:
+        baseline = summarise(SavedCapture(options.baseline), options.symbols)
+        summary |= {"baseline": baseline, "comparison": compare(summary, baseline)}
+    print(json.dumps(summary, indent=2) if options.json else "\n\n".join(_sections(summary, options.top)), flush=True)
+    if options.fail_if and (complaints := list(gate.complaints(summary, options.fail_if))):
+        raise Failure(f"failed: {'; '.join(complaints)}")
 
 
 def _accelerated_run(path: str) -> Summary:
@@ -43,6 +51,7 @@ def _accelerated_run(path: str) -> Summary:
 
 def _sections(summary: Summary, top: int) -> Iterator[str]:
     yield "\n".join(printable(f"{label:9}{text}") for label, text in _overview(summary))
+    yield from work_tables.sections(summary, top)
     if summary["functions"]:
         yield _function_table("Function", summary["functions"], top)
     if summary["switch_functions"]:
@@ -59,6 +68,8 @@ def _sections(summary: Summary, top: int) -> Iterator[str]:
         yield table(
             ("<Count", "Total", "Per second", "<"), [_total_row(each, summary["duration_s"]) for each in totals]
         )
+    if "comparison" in summary:
+        yield comparison_table(summary["comparison"])
 
 
 def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -86,6 +97,11 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
             "Hotplug",
             f"CPU {change['cpu']} went {'on' if change['online'] else 'off'}line at {change['time_s']:.2f} s",
         )
+    if (baseline := summary.get("baseline")) and (not baseline["complete"] or any(baseline["lost"].values())):
+        yield (
+            "Baseline",
+            f"lost {describe_losses(baseline['lost'])}" + ", and was cut short" * (not baseline["complete"]),
+        )
     for warning in summary["warnings"]:
         yield "Note", warning
 
@@ -97,17 +113,11 @@ def _function_table(heading: str, functions: Sequence[Summary], top: int, by: st
             f"{each['self'] / everything:.1%}",
             f"{each['total'] / everything:.1%}",
             each["module"],
-            _short_name(each["name"]),
+            function_name(each["name"]),
         )
         for each in sorted(functions, key=lambda each: (-each[by], -each["total"]))[:top]
     ]
     return table(("Self", "Total", "<Module", f"<{heading}"), rows)
-
-
-def _short_name(name: str | None) -> str:
-    if name is None:
-        return "(no name)"
-    return name if len(name) <= _MAX_NAME_CHARACTERS else f"{name[: _MAX_NAME_CHARACTERS - 3]}..."
 
 
 def _thread_table(threads: Sequence[Summary]) -> str:

@@ -1,6 +1,5 @@
 """The answers in a capture, as the object that `report --json` prints."""
 
-import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.tools import board_summary
-from pyagent.tools.names import Names, Symbol
+from pyagent.tools.functions import Profile
+from pyagent.tools.work_summary import WorkSummary
 from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter
 from pyagent.wire.decode.locations import SampleTable
 from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.threads import sum_by_thread
 from pyagent.wire.decode.timeline import Timeline
-from pyagent.wire.notes import CodeFile
 from pyagent.wire.perf import LEADER_KEY
 
 Summary = dict[str, Any]
@@ -23,15 +22,15 @@ Summary = dict[str, Any]
 def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summary | None = None) -> Summary:
     timeline = capture.timeline
     duration_ns = capture.duration_ns
-    counters = list(_counters(capture, duration_ns))
+    counters = list(_counters(capture))
     app_exit = next(iter(capture.notes("app_exit")), {})
-    sampling_keys = timeline.timer_keys | {key for key, choice in capture.captured.choices.items() if choice.period}
-    samples = timeline.samples_of(sampling_keys)
-    names = Names(capture, symbols_folder)
-    symbols = {file: names.symbols_at(file, offsets) for file, offsets in timeline.sampled_offsets().items()}
-    warnings = [note["text"] for note in capture.notes("warning")]
-    if names.unverified:
-        warnings.append(f"the capture has no build id to check these files against: {', '.join(names.unverified)}")
+    profile = Profile(capture, symbols_folder)
+    samples, work = profile.samples, WorkSummary(capture, profile)
+    warnings = [note["text"] for note in capture.notes("warning")] + list(work.silent_armnn())
+    if profile.unverified_files:
+        warnings.append(
+            f"the capture has no build id to check these files against: {', '.join(profile.unverified_files)}"
+        )
     threads = _threads(timeline, samples)
     has_perf = bool(timeline.threads.cpu_ns or timeline.threads.switches)
     return {
@@ -54,34 +53,18 @@ def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summ
         "counters": counters,
         "accelerators": list(board_summary.accelerators(capture, counters, benchmark)),
         "power_total": board_summary.power_total(capture, counters),
-        "functions": _functions(timeline, samples, symbols),
-        "switch_functions": _functions(timeline, timeline.samples_of([LEADER_KEY]), symbols),
+        "functions": profile.functions(samples),
+        "switch_functions": profile.functions(timeline.samples_of([LEADER_KEY])),
         "threads": threads,
-        "regions": [],
-        "networks": [],
+        "regions": work.regions(),
+        "networks": work.networks(),
+        "markers": [{"time_s": at / 1e9, "pid": pid, "text": text} for at, pid, text in timeline.programs.markers],
     }
 
 
 def _gap(gap: Mapping[str, Any]) -> Summary:
     end_s = None if gap["end_ns"] is None else gap["end_ns"] / 1e9
     return {"counter": gap["counter"], "start_s": gap["start_ns"] / 1e9, "end_s": end_s, "reason": gap["reason"]}
-
-
-def _functions(
-    timeline: Timeline, samples: SampleTable, symbols: Mapping[CodeFile, dict[int, Symbol]]
-) -> list[Summary]:
-    numbers: dict[Symbol, int] = {}
-    own: collections.Counter[int] = collections.Counter()
-    total: dict[int, int] = collections.defaultdict(int)
-    for stack, count in timeline.locate(samples, lambda file, at: numbers.setdefault(symbols[file][at], len(numbers))):
-        if stack:
-            own[stack[0]] += count
-        for number in set(stack):  # recursion counts once
-            total[number] += count
-    functions = [
-        {**symbol._asdict(), "self": own[number], "total": total[number]} for symbol, number in numbers.items()
-    ]
-    return sorted(functions, key=lambda each: (-each["self"], -each["total"], each["name"] or "", each["module"]))
 
 
 def _threads(timeline: Timeline, samples: SampleTable) -> list[Summary]:
@@ -102,26 +85,29 @@ def _threads(timeline: Timeline, samples: SampleTable) -> list[Summary]:
     return sorted(threads, key=lambda thread: (-thread["cpu_time_s"], thread["tid"]))
 
 
-def _counters(capture: SavedCapture, duration_ns: int) -> Iterator[Summary]:
+def _counters(capture: SavedCapture) -> Iterator[Summary]:
     all_series = capture.timeline.series
     # Without its key table, as gatord leaves a capture that was cut short, values still show under their keys.
     unnamed = {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in sorted(all_series)}
     for key, counter in (capture.counters or unnamed).items():
         if counter.is_derived or (OPTIONAL_ATTRIBUTE in counter.attributes and key not in all_series):
             continue
-        entry: Summary = {"name": counter.name, "title": counter.title, "label": counter.label, "unit": counter.unit}
-        series = all_series.get(key)
-        entry |= _statistics(counter, series, duration_ns)
-        if counter.unit == "W" and not counter.per_cpu:
-            entry |= board_summary.energy(capture, counter, series)
-        if series is not None and counter.per_cpu:
-            entry["cores"] = {
-                str(core): _statistics(counter, series.on_core(core), duration_ns)
-                for core in np.unique(series.core).tolist()
-            }
+        entry = _counter(capture, counter, series := all_series.get(key))
         if series is None and counter.is_growth and key in capture.timeline.sampled_keys:
             entry["total"] = 0  # its event was open, and never happened
         yield entry
+    yield from (_counter(capture, *each) for each in capture.timeline.programs.counters)
+
+
+def _counter(capture: SavedCapture, counter: Counter, series: Series | None) -> Summary:
+    entry: Summary = {"name": counter.name, "title": counter.title, "label": counter.label, "unit": counter.unit}
+    entry |= _statistics(counter, series, capture.duration_ns)
+    if counter.unit == "W" and not counter.per_cpu:
+        entry |= board_summary.energy(capture, counter, series)
+    if series is not None and counter.per_cpu:
+        cores = np.unique(series.core).tolist()
+        entry["cores"] = {str(core): _statistics(counter, series.on_core(core), capture.duration_ns) for core in cores}
+    return entry
 
 
 def _statistics(counter: Counter, series: Series | None, duration_ns: int) -> Summary:

@@ -28,6 +28,8 @@ from pyagent.wire.perf import Attr
 MAX_PERF_DATA_BYTES = 1 << 20
 TIME_KEY, THREAD_KEY, CORE_KEY = 0, 1, 2  # reserved in block counter frames
 FIRST_COUNTER_KEY = 4
+AGENT_ATTRIBUTE = "pyagent.version"  # in the summary
+CLOSE_STREAM = -1  # as an external frame's stream: its data is the packed id of the stream that closed
 
 
 class Frame(enum.IntEnum):
@@ -116,7 +118,7 @@ _FRAME = Tagged(
     {
         Frame.SUMMARY: Repeated(_SUMMARY_MESSAGE),
         Frame.BLOCK_COUNTER: Struct("core" / P32, "pairs" / GreedyBytes),
-        Frame.EXTERNAL: Struct("stream" / P32, "data" / GreedyBytes),  # stream -1: `data` is the packed id that closed
+        Frame.EXTERNAL: Struct("stream" / P32, "data" / GreedyBytes),
         Frame.PERF_ATTRS: FocusedSeq("messages", Const(0, P32), "messages" / Repeated(_ATTRS_MESSAGE)),
         Frame.PERF_DATA: Struct(
             "cpu" / P32, "size" / Rebuild(Int32ul, len_(this.words)), "words" / Bytes(this.size), Terminated

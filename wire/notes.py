@@ -16,6 +16,7 @@ _FIELDS: dict[str, dict[str, type]] = {
     "gap_end": {"counter": str, "end_ns": int},
     "lost": {"cause": str, "count": int},
     "app_exit": {"status": int, "ended_by_agent": bool},
+    "stream": {"id": int, "pid": int},
     "launched": {"time_ns": int},
     "stopped": {"duration_ns": int},
     "end": {"data_bytes": int},

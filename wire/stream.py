@@ -2,9 +2,8 @@
 
 import enum
 import re
+import struct
 from typing import NamedTuple
-
-from construct import Int8ul, Int32ul, Struct
 
 from pyagent.wire.errors import WireError
 from pyagent.wire.version import EXTENSION, PROTOCOL
@@ -19,8 +18,8 @@ BUSY = "Session already in progress"
 HOST_GREETING = f"VERSION {PROTOCOL}\nPYAGENT {EXTENSION}\nSTREAMLINE\n".encode()
 AGENT_GREETING = f"GATOR {PROTOCOL}\n".encode()
 
-HEADER = Struct("code" / Int8ul, "length" / Int32ul)
-_HEADER_BYTES = HEADER.sizeof()
+HEADER = struct.Struct("<BI")  # code, body length. Once for every frame, so too often for construct
+_HEADER_BYTES = HEADER.size
 
 
 class Command(enum.IntEnum):
@@ -52,8 +51,7 @@ class Message(NamedTuple):
     body: bytes = b""
 
     def header(self) -> bytes:
-        header: bytes = HEADER.build({"code": self.code, "length": len(self.body)})
-        return header
+        return HEADER.pack(self.code, len(self.body))
 
     def encode(self) -> bytes:
         return self.header() + self.body
@@ -163,12 +161,12 @@ class StreamReader:
             self._buffer = self._buffer.removeprefix(b"\n")
         if len(self._buffer) < _HEADER_BYTES:
             return None
-        header = HEADER.parse(self._buffer[:_HEADER_BYTES])
-        if header.length > self._max_body_bytes:
-            raise WireError(f"a message of {header.length} bytes is over the limit of {self._max_body_bytes}")
-        end = _HEADER_BYTES + header.length
+        code, length = HEADER.unpack_from(self._buffer)
+        if length > self._max_body_bytes:
+            raise WireError(f"a message of {length} bytes is over the limit of {self._max_body_bytes}")
+        end = _HEADER_BYTES + length
         if len(self._buffer) < end:
             return None
         body = bytes(memoryview(self._buffer)[_HEADER_BYTES:end])
         del self._buffer[:end]
-        return Message(header.code, body)
+        return Message(code, body)

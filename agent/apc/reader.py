@@ -29,7 +29,8 @@ class SavedCapture:
             captured = self._document(apc.CAPTURED, parse_captured)
             self.captured = captured or Captured(0, {})
             self.counters = _counters_by_key(self.captured, self._document(apc.EVENTS, parse_events) or [])
-            self.timeline = decode_frames(self._frames(data_bytes), self.counters)
+            stream_pids = {note["id"]: note["pid"] for note in self.notes("stream")}
+            self.timeline = decode_frames(self._frames(data_bytes), self.counters, stream_pids)
         except (FileNotFoundError, NotADirectoryError):
             problem = (
                 f"has no file {apc.DATA}" if self.path.is_dir() else "is not a folder" if self.path.exists() else ""

@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pyagent.wire import notes
 from pyagent.wire.errors import Failure
@@ -16,9 +16,15 @@ _NICENESS = 5
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import work; work()"
 
 
-async def find_names(wanted: Mapping[CodeFile, list[int]], mapped: Mapping[CodeFile, tuple[int, int]]) -> Note:
+async def find_names(
+    wanted: Mapping[CodeFile, list[int]], mapped: Mapping[CodeFile, tuple[int, int]], roots: Sequence[str]
+) -> Note:
     """A `names` note. Only files that the capture mapped are opened, whatever is asked for."""
-    jobs = [(file, offsets, *mapped[file]) for file, offsets in wanted.items() if file in mapped]
+    jobs = [
+        (file, offsets, mapped[file][1], [f"/proc/{mapped[file][0]}/root", *roots, ""])
+        for file, offsets in wanted.items()
+        if file in mapped
+    ]
     return (
         notes.decode(await asyncio.to_thread(_run_worker, json.dumps(jobs).encode())) if jobs else notes.names_note({})
     )
@@ -43,7 +49,7 @@ def work() -> None:
     from pyagent.agent.symbols.local import local_functions
 
     found = {}
-    for fields, offsets, pid, mapped_unix_ns in json.load(sys.stdin):
+    for fields, offsets, mapped_unix_ns, roots in json.load(sys.stdin):
         file = CodeFile(*fields)
-        found[file] = local_functions(file, offsets, mapped_unix_ns, [f"/proc/{pid}/root", ""])
+        found[file] = local_functions(file, offsets, mapped_unix_ns, roots)
     sys.stdout.buffer.write(notes.encode(notes.names_note(found)))

@@ -9,12 +9,13 @@ import numpy as np
 
 from pyagent.wire import perf
 from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.external import ExternalStreams, Programs
 from pyagent.wire.decode.locations import Change, Place, SampleTable, locate
 from pyagent.wire.decode.records import NO_KEY, Records
 from pyagent.wire.decode.series import Series, SeriesBuilder
 from pyagent.wire.decode.threads import ThreadTimes
 from pyagent.wire.errors import WireError
-from pyagent.wire.frames import CORE_KEY, Attrs, Frame, Summary, parse_frame
+from pyagent.wire.frames import AGENT_ATTRIBUTE, CORE_KEY, Attrs, Frame, Summary, parse_frame
 from pyagent.wire.mappings import parse_maps, parse_mmap2
 from pyagent.wire.notes import CodeFile
 from pyagent.wire.packed import pack_all
@@ -46,6 +47,7 @@ class Timeline:
     samples: SampleTable = SampleTable(*[np.empty(0, np.int64)] * 4)  # noqa: RUF009
     stacks: list[bytes] = dataclasses.field(default_factory=list)
     changes: list[Change] = dataclasses.field(default_factory=list)
+    programs: Programs = dataclasses.field(init=False)
 
     @property
     def system_wide(self) -> bool:
@@ -65,19 +67,22 @@ class Timeline:
         return {file: sorted(found) for file, found in offsets.items()}
 
 
-def decode_frames(frames: Iterable[bytes], counters: Mapping[int, Counter]) -> Timeline:
+def decode_frames(
+    frames: Iterable[bytes], counters: Mapping[int, Counter], stream_pids: Mapping[int, int] = {}
+) -> Timeline:
     """A frame that cannot be read costs only itself, and is counted."""
     decoder = _Decoder(counters)
     for frame in frames:
         decoder.feed(frame)
-    return decoder.finish()
+    return decoder.finish(stream_pids)
 
 
 class _Decoder:
     def __init__(self, counters: Mapping[int, Counter]) -> None:
         self._timeline = Timeline()
         self._counters = counters
-        self._origin_ns = 0
+        self._origin_ns = self._monotonic_origin_ns = 0
+        self._external = ExternalStreams(self._timeline.lost)
         self._has_data = False
         self._attrs: dict[int, Attr] = {}
         self._keys_by_id: dict[int, int] = {}
@@ -99,6 +104,8 @@ class _Decoder:
                 self._queue(fields.cpu, fields.words)
             elif kind == Frame.BLOCK_COUNTER:
                 self._queue(_POLLED, pack_all((CORE_KEY, fields.core)) + fields.pairs)
+            elif kind == Frame.EXTERNAL:
+                self._external.feed(fields.stream, fields.data)
             elif kind == Frame.PERF_ATTRS:
                 for code, message in fields:
                     self._take_attrs(code, message)
@@ -108,10 +115,13 @@ class _Decoder:
         except WireError:
             self._timeline.lost["damaged_frames"] += 1
 
-    def finish(self) -> Timeline:
+    def finish(self, stream_pids: Mapping[int, int]) -> Timeline:
         for batch in list(self._batches):
             self._decode_batch(batch)
         timeline = self._timeline
+        # pyagent moves Arm NN's times to the capture's clock; gatord passes them on as they are.
+        monotonic_ns = self._origin_ns if AGENT_ATTRIBUTE in timeline.attributes else self._monotonic_origin_ns
+        timeline.programs = self._external.finish(self._origin_ns, monotonic_ns, stream_pids)
         timeline.series = self._series.finish()
         timeline.last_ns = max([timeline.last_ns, *(int(series.time_ns[-1]) for series in timeline.series.values())])
         timeline.samples = SampleTable(*map(np.concatenate, zip(*self._sample_parts, strict=True)))
@@ -128,7 +138,7 @@ class _Decoder:
         if code == Summary.CORE_NAME:
             self._timeline.core_names[message.cpu] = decode(message.name)
             return
-        self._origin_ns = message.monotonic_raw
+        self._origin_ns, self._monotonic_origin_ns = message.monotonic_raw, message.monotonic
         self._timeline.start_unix_ns = message.realtime
         self._timeline.attributes = {decode(name): decode(value) for name, value in message.attributes}
 

@@ -1,0 +1,1 @@
+"""What profiled programs say about themselves: Arm NN and annotations. All of it is untrusted."""

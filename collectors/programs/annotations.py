@@ -1,0 +1,92 @@
+"""gatord's annotation sockets. Each data connection becomes one stream of the capture, unread."""
+
+import asyncio
+import contextlib
+import itertools
+import socket
+from collections.abc import Sequence
+
+from pyagent.collectors.base import Output
+from pyagent.collectors.programs.inlet import Connection, Inlet, listeners, tcp_listeners
+from pyagent.collectors.programs.stream import Stream
+from pyagent.wire import annotate
+
+MAX_CONNECTIONS = 4096  # Arm's library makes one for each thread
+_LAST_WORDS_S = 0.13  # Arm's library flushes every 0.1 s
+
+
+class _Annotator(Connection):
+    def __init__(self, sock: socket.socket, hub: "AnnotationHub", output: Output, stream_id: int) -> None:
+        super().__init__(sock)
+        self._hub = hub
+        self._stream = Stream(output, stream_id, self.pid)
+        self._greeting = b""
+
+    def received(self, data: bytes) -> int:
+        self._greeting += data[: len(annotate.GREETING_START) - len(self._greeting)]
+        if not annotate.GREETING_START.startswith(self._greeting):
+            self._end("damaged_streams")
+        elif not self._stream.offer(data):
+            # Bytes cannot be left out of a stream, and making it wait would stall the program.
+            self._end("annotation_streams_cut")
+            self._hub.owes_wake_up = True
+        return len(data)
+
+    def _end(self, cause: str) -> None:
+        self._stream.output.count_lost(cause, 1)
+        self._hub.data.drop(self)
+
+    def flooded(self) -> None:
+        self._stream.output.count_lost("floods_held_back", 1)
+
+    def closed(self) -> None:
+        self._stream.close()
+
+
+class AnnotationHub:
+    """Programs wait on one socket, for as long as the agent runs, to hear that the other has opened."""
+
+    def __init__(self, pids: Sequence[int]) -> None:
+        self.owes_wake_up = False
+        self._pids = pids
+        self._waiting = Inlet(Connection, MAX_CONNECTIONS)
+        self._waiting_on_tcp = Inlet(Connection, MAX_CONNECTIONS)
+        self.data: Inlet[_Annotator] = Inlet(self._accept, MAX_CONNECTIONS)
+        self._output: Output | None = None
+        self._stream_ids = itertools.count()
+
+    def listen(self) -> None:
+        self._waiting.listen(listeners(annotate.WAKE_ADDRESS, self._pids))
+
+    def _accept(self, sock: socket.socket) -> _Annotator:
+        assert self._output is not None
+        return _Annotator(sock, self, self._output, next(self._stream_ids))
+
+    def begin(self, output: Output) -> None:
+        self._output, self._stream_ids = output, itertools.count()
+        self.data.listen([*listeners(annotate.DATA_ADDRESS, self._pids), *tcp_listeners(annotate.DATA_PORT)])
+        # A program built for TCP connects there only during a capture, so that an idle agent has one port alone.
+        self._waiting_on_tcp.listen(tcp_listeners(annotate.WAKE_PORT))
+        self.wake_up()
+
+    def wake_up(self) -> None:
+        self.owes_wake_up = False
+        for inlet in (self._waiting, self._waiting_on_tcp):
+            inlet.read_rest()
+            for connection in inlet.connections.values():
+                connection.send(b"\0")
+
+    async def end(self) -> None:
+        self.data.read_rest()
+        self.data.stop_listening()
+        self._waiting_on_tcp.stop_listening()
+        for connection in self.data.connections.values():
+            with contextlib.suppress(OSError):
+                connection.socket.shutdown(socket.SHUT_WR)  # at which our Python API sends its last and closes
+        for _ in range(round(_LAST_WORDS_S / 0.01)):
+            if self.data.connections:
+                await asyncio.sleep(0.01)
+        self.data.read_rest()
+        for connection in list(self.data.connections.values()):
+            self.data.drop(connection)
+        self._output = None

@@ -1,0 +1,190 @@
+"""Listens for programs and reads them in batches, fairly and within a limit each."""
+
+import asyncio
+import contextlib
+import os
+import select
+import socket
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+from pyagent.collectors import libc
+
+MAX_BYTES_PER_S = 64 << 20  # from one connection; beyond it the connection is made to wait
+_BURST_BYTES = 8 << 20
+_READ_BYTES = 1 << 18  # more than a socket holds
+_PENALTY_S = 0.05
+# Waking for every packet costs both sides more than the packets do. Arm NN's socket holds about 40 inferences.
+_REST_S, _NO_REST_ABOVE_BYTES = 0.003, 24 << 10
+
+
+class Connection:
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self.pid = 0  # as we see it, or 0
+        if sock.family == socket.AF_UNIX:
+            self.pid = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        self.allowance = float(_BURST_BYTES)
+        self.read_at = 0.0
+
+    def received(self, data: bytes) -> int:
+        """Returns what it cost, in bytes."""
+        return len(data)
+
+    def flooded(self) -> None: ...
+
+    def closed(self) -> None: ...
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+
+C = TypeVar("C", bound=Connection)
+
+
+class Inlet(Generic[C]):
+    """It has an epoll of its own: the loop would make the sockets non-blocking for all who share them."""
+
+    def __init__(self, accept: Callable[[socket.socket], C], most_connections: int) -> None:
+        self.connections: dict[int, C] = {}
+        self._accept = accept
+        self._most_connections = most_connections
+        self._listeners: dict[int, socket.socket] = {}
+        self._loop = asyncio.get_running_loop()
+        self._epoll = select.epoll()
+        self._wake()
+
+    def listen(self, listeners: Sequence[socket.socket]) -> None:
+        for listener in listeners:
+            self._listeners[listener.fileno()] = listener
+            self._epoll.register(listener, select.EPOLLIN)
+
+    def stop_listening(self) -> None:
+        self.read()
+        while self._listeners:
+            with self._listeners.popitem()[1] as listener:
+                self._epoll.unregister(listener)
+
+    def drop(self, connection: C) -> None:
+        if self.connections.pop(connection.socket.fileno(), None):
+            self._epoll.unregister(connection.socket)
+            connection.closed()
+            connection.socket.close()
+            self._accept_more(True)
+
+    def read(self) -> int:
+        """Reads once from each connection that has something. Returns the most that one had."""
+        most_bytes = 0
+        for fd, _ in self._epoll.poll(0):
+            if fd in self._listeners:
+                self._take_waiting(self._listeners[fd])
+            elif connection := self.connections.get(fd):
+                most_bytes = max(most_bytes, self._read_one(connection))
+        return most_bytes
+
+    def read_rest(self) -> None:
+        """All that programs had sent by now, but no more than they could have."""
+        for _ in range(_BURST_BYTES // _READ_BYTES):
+            if not self._epoll.poll(0):
+                return
+            self.read()
+
+    def _wake(self) -> None:
+        self._loop.add_reader(self._epoll.fileno(), self._on_ready)
+
+    def _on_ready(self) -> None:
+        if 0 < self.read() < _NO_REST_ABOVE_BYTES:
+            self._loop.remove_reader(self._epoll.fileno())
+            self._loop.call_later(_REST_S, self._after_rest)
+
+    def _after_rest(self) -> None:
+        if 0 < self.read() < _NO_REST_ABOVE_BYTES:
+            self._loop.call_later(_REST_S, self._after_rest)
+        else:
+            self._wake()
+
+    def _take_waiting(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            sock = listener.accept()[0]
+            self.connections[sock.fileno()] = self._accept(sock)
+            self._epoll.register(sock, select.EPOLLIN)
+        self._accept_more(len(self.connections) < self._most_connections)
+
+    def _accept_more(self, wanted: bool) -> None:
+        for listener in self._listeners:
+            self._epoll.modify(listener, select.EPOLLIN if wanted else 0)
+
+    def _read_one(self, connection: C) -> int:
+        try:
+            data = connection.socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            data = b""
+        if not data:
+            self.drop(connection)
+            return 0
+        now = self._loop.time()
+        earned = min(connection.allowance + (now - connection.read_at) * MAX_BYTES_PER_S, _BURST_BYTES)
+        connection.allowance, connection.read_at = earned - connection.received(data), now
+        if connection.allowance < 0:
+            connection.flooded()
+            self._pause(connection, True)
+            self._loop.call_later(_PENALTY_S - connection.allowance / MAX_BYTES_PER_S, self._pause, connection, False)
+        return len(data)
+
+    def _pause(self, connection: C, paused: bool) -> None:
+        if connection.socket.fileno() in self.connections:
+            self._epoll.modify(connection.socket, 0 if paused else select.EPOLLIN)
+
+
+def listeners(address: bytes, pids: Sequence[int]) -> list[socket.socket]:
+    """Abstract sockets stop at a network namespace, so there is one in ours and one in that of each of `pids`.
+
+    Raises OSError if another agent has the address in ours.
+    """
+    made = [_listener(socket.AF_UNIX, address)]
+
+    def listen_inside(namespace: str) -> None:
+        with contextlib.suppress(OSError), open(namespace, "rb") as file:
+            libc.enter_namespace(file.fileno())
+            made.append(_listener(socket.AF_UNIX, address))
+
+    for namespace in _other_networks(pids):
+        (thread := threading.Thread(target=listen_inside, args=[namespace])).start()
+        thread.join()
+    return made
+
+
+def tcp_listeners(port: int) -> list[socket.socket]:
+    """On loopback, where it can be had."""
+    made = []
+    for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        with contextlib.suppress(OSError):
+            made.append(_listener(family, (host, port)))
+    return made
+
+
+def _other_networks(pids: Sequence[int]) -> Iterator[str]:
+    seen = {os.readlink("/proc/self/ns/net")} if pids else set()
+    for path in (f"/proc/{pid}/ns/net" for pid in pids):
+        with contextlib.suppress(OSError):
+            if (name := os.readlink(path)) not in seen:
+                seen.add(name)
+                yield path
+
+
+def _listener(family: int, address: bytes | tuple[str, int]) -> socket.socket:
+    listener = socket.socket(family)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen(1024)
+    except OSError:
+        listener.close()
+        raise
+    listener.setblocking(False)
+    return listener

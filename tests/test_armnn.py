@@ -1,0 +1,373 @@
+"""Arm NN: the real library, and recordings of two of its versions."""
+
+import collections
+import json
+import os
+import random
+import signal
+import socket
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import (
+    DATA,
+    PYAGENT,
+    ROOT,
+    START,
+    PlainClient,
+    by_name,
+    capture,
+    failure,
+    frames_of,
+    pyagent,
+    report,
+    require,
+    wait_for,
+    wait_for_data,
+)
+
+from pyagent.agent.apc.reader import SavedCapture
+from pyagent.tools.work_summary import _backend_remarks
+from pyagent.wire import armnn as wire
+from pyagent.wire.decode.inferences import ArmnnStream
+from pyagent.wire.errors import WireError
+from pyagent.wire.frames import Frame, parse_frame
+
+RECORDINGS = ["mnist-20.08", "mnist-20.08-late", "mnist-23.08"]
+RECORD = ("record", "localhost", "-o", "x.apc")
+INFERENCES_RUN = "ArmNN_ArmNN_Runtime_Inferences_run"
+
+
+@pytest.fixture(scope="session")
+def chain(armnn):
+    return armnn("chain", "chain.cpp")
+
+
+@pytest.fixture(scope="session")
+def mnist(armnn):
+    return armnn("mnist", str(ROOT / "examples/mnist/mnist.cpp"))
+
+
+def recording(name):
+    return (DATA / f"armnn/{name}.client.bin").read_bytes(), json.loads(
+        (DATA / f"armnn/{name}.expected.json").read_text()
+    )
+
+
+def origin_ns():
+    return next(
+        fields[0][1].monotonic_raw for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.SUMMARY
+    )
+
+
+def inference_times():
+    (network,) = SavedCapture("x.apc").timeline.programs.networks
+    return list(zip(*((each + origin_ns()).tolist() for each in network.inferences), strict=True))
+
+
+def connect():
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(wire.ADDRESS)
+    return connection
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+@pytest.mark.parametrize("piece", [1, 1 << 20])
+def test_recordings_decode_to_their_expected_values(name, piece):
+    data, expected = recording(name)
+    stream = ArmnnStream(lost := collections.Counter())
+    for at in range(0, len(data), piece):
+        stream.feed(data[at : at + piece])
+    (network,) = stream.networks(0, 1)
+    guids = [layer["guid"] for layer in expected["layers"]]
+    assert [layer.name for layer in network.layers] == [layer["name"] for layer in expected["layers"]]
+    assert sorted(
+        [guids[source], guids[index]] for index, layer in enumerate(network.layers) for source in layer.inputs
+    ) == sorted(expected["connections"])
+    assert list(zip(*network.inferences, strict=True)) == [
+        (each["start_ns"], each["end_ns"]) for each in expected["inferences"]
+    ]
+    runs = [(layer.name, layer.backend, *times) for layer in network.layers for times in zip(*layer.runs, strict=True)]
+    executions = [each for inference in expected["inferences"] for each in inference["executions"]]
+    assert sorted(runs) == sorted(
+        (each["layer"], each["backend"], each["start_ns"], each["end_ns"]) for each in executions
+    )
+    assert stream.metadata.uses_monotonic_clock == (expected["clock"] == "CLOCK_MONOTONIC")
+    assert not +lost and not stream.missing_inferences()
+
+    packets = list(wire.PacketReader().feed(data))
+    assert collections.Counter(f"{kind:#010x}" for kind, _ in packets) == expected["packets"]
+    directory = wire.parse_directory(next(packet for kind, packet in packets if kind == wire.Packet.COUNTER_DIRECTORY))
+    assert [(counter.name, counter.unit) for counter, _ in directory.values()] == [
+        (each.name, each.unit) for each in wire.BUILT_IN_COUNTERS
+    ]
+    samples = [wire.parse_sample(packet) for kind, packet in packets if kind == wire.Packet.SAMPLE]
+    assert [
+        {"timestamp_ns": at, "values": {str(uid): value for uid, value in values}} for at, values in samples
+    ] == expected["samples"]
+
+
+def test_mangled_recordings_are_counted_and_never_break_the_decoder():
+    chance, lost = random.Random(2), collections.Counter()
+    for data, _ in [recording(name) for name in RECORDINGS] * 40:
+        data = bytearray(data)
+        for _ in range(chance.randint(1, 30)):
+            data[chance.randrange(chance.choice((1200, len(data))))] = chance.randrange(256)
+        stream = ArmnnStream(lost)
+        try:
+            stream.feed(bytes(data))
+            stream.networks(0, 1)
+            wire.parse_directory(bytes(data[180:832]))
+        except WireError:
+            lost["refused"] += 1
+    assert lost["refused"] and lost["armnn_damaged_packets"]
+
+
+def test_the_walk_through(daemon, mnist):
+    agent = daemon("--app", mnist, 1, 80)
+    pyagent(*RECORD)
+    summary = report()
+    (network,) = summary["networks"]
+    assert network["inferences"] == by_name(summary["counters"])[INFERENCES_RUN]["total"] == 80
+    names = [layer["name"] for layer in network["layers"] if "weights" not in layer["name"]]
+    assert names == ["input", "conv1", "pool1", "conv2", "pool2", "fc", "softmax", "output"]
+    assert {layer["count"] for layer in network["layers"]} == {80}
+    assert sum(layer["share_percent"] for layer in network["layers"]) == pytest.approx(97, abs=3)
+    assert network["cores_busy"] > 0.3
+    assert not any(summary["lost"].values())
+    if "runs on CpuRef" in agent.log.read_text():
+        assert max(network["layers"], key=lambda layer: layer["mean_s"])["name"] == "conv2"
+        assert "reference backend" in pyagent("report", "x.apc").stdout
+
+
+def test_each_inference_lies_inside_the_programs_own_clock_readings(chain):
+    done = pyagent("-o", "x.apc", "--app", chain, "load", "a,b", "run", 80)
+    calls = [tuple(map(int, line.split())) for line in done.stdout.splitlines()]
+    assert len(calls) == 80
+    assert all(
+        before <= start < end <= after for (before, after), (start, end) in zip(calls, inference_times(), strict=True)
+    )
+    assert INFERENCES_RUN in by_name(report()["counters"])
+
+
+def test_times_on_the_other_clock_are_moved(spawn):
+    """The newer library's recording is played at today's time on its clock."""
+    data, expected = recording("mnist-23.08")
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", "cat", stdin=subprocess.PIPE)
+    wait_for_data(size=0)
+    raw_ns, monotonic_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW), time.monotonic_ns()
+    first_ns, reader = expected["inferences"][0]["start_ns"], wire.RecordReader()
+    with connect() as connection:
+        for kind, packet in wire.PacketReader().feed(data):
+            connection.sendall(
+                reader.with_times_moved(packet, monotonic_ns - first_ns) if kind == wire.Packet.RECORDS else packet
+            )
+        assert connection.recv(8) == wire.packet(wire.Packet.ACKNOWLEDGE)
+        agent.communicate(timeout=30)
+    assert inference_times()[0][0] == pytest.approx(raw_ns, abs=200_000)
+
+
+def test_equal_empty_and_odd_names_stay_distinct_across_networks_and_processes(chain):
+    names = "same,same,,inference,type,<b>=1+1\x20&"
+    command = f"{chain} load '{names}' run 3 load other run 4 & {chain} load third run 5; wait"
+    networks = {each["inferences"]: each for each in capture("--app", "sh", "-c", command)["networks"]}
+    assert [layer["name"] for layer in networks[3]["layers"]] == [
+        "in",
+        *names.replace(",,", ",<Unnamed>,").split(","),
+        "out",
+    ]
+    assert [(layer["count"], layer["inputs"]) for layer in networks[3]["layers"][1:]] == [
+        (3, [index]) for index in range(7)
+    ]
+    assert (networks[4]["layers"][1]["name"], networks[5]["layers"][1]["name"]) == ("other", "third")
+    assert networks[3]["pid"] == networks[4]["pid"] != networks[5]["pid"]
+
+
+def test_a_program_started_before_the_capture_has_its_layer_names_in_every_capture(daemon, spawn, chain):
+    daemon()
+    names = ["inference", *(f"layer{index}" for index in range(59))]
+    steps = ["width", 3000, "load", ",".join(names), "run", 30, "touch", "loaded"]
+    program = spawn(
+        chain,
+        *steps,
+        "await",
+        "go0",
+        "run",
+        5,
+        "touch",
+        "ran0",
+        "await",
+        "go1",
+        "run",
+        6,
+        "touch",
+        "ran1",
+        "await",
+        "end",
+    )
+    wait_for(Path("loaded").exists)
+    for turn in range(2):
+        recorder = spawn(PYAGENT, "record", "localhost", "-o", f"{turn}.apc")
+        wait_for_data(f"{turn}.apc", size=0)
+        Path(f"go{turn}").touch()
+        wait_for(Path(f"ran{turn}").exists)
+        time.sleep(0.1)
+        recorder.send_signal(signal.SIGINT)
+        assert recorder.wait(30) == 0
+        summary = report(f"{turn}.apc")
+        (network,) = summary["networks"]
+        assert network["inferences"] == by_name(summary["counters"])[INFERENCES_RUN]["total"] == 5 + turn
+        assert [(layer["name"], layer["count"]) for layer in network["layers"][1:-1]] == [
+            (name, 5 + turn) for name in names
+        ]
+    assert program.poll() is None
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL, "service"])
+def test_the_program_outlives_the_agent(daemon, spawn, chain, how):
+    group = next(
+        (
+            path / "pyagent-test"
+            for path in map(Path, ("/sys/fs/cgroup/unified", "/sys/fs/cgroup"))
+            if (path / "cgroup.controllers").exists()
+        ),
+        None,
+    )
+    agent = daemon(env={**os.environ, "INVOCATION_ID": "as under systemd"})
+    if how == "service":
+        require(group, "control groups of version 2")
+        group.mkdir(exist_ok=True)
+        (group / "cgroup.procs").write_text(str(agent.pid))
+    program = spawn(chain, "load", "a", "touch", "loaded", "await", "go", "time", 300)
+    wait_for(Path("loaded").exists)
+    keepers = [
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if "pyagent-keeper" in (each.info["cmdline"] or ())
+        and each.create_time() >= psutil.Process(program.pid).create_time()
+    ]
+    if how == "service":
+        for pid in (group / "cgroup.procs").read_text().split():
+            os.kill(int(pid), signal.SIGKILL)
+    else:
+        agent.send_signal(how)
+    agent.wait(30)
+    if how == "service":
+        group.rmdir()
+    time.sleep(0.2)
+    Path("go").touch()
+    assert program.wait(30) == 0
+    assert len(keepers) == 1
+    wait_for(lambda: not keepers[0].is_running() or keepers[0].status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_plain_client_gets_the_timeline_as_gatord_forwards_it(daemon, chain):
+    daemon("--app", chain, "load", "a", "run", 2)
+    client = PlainClient()
+    assert INFERENCES_RUN.encode() in client.request("counters")
+    client.send(START)
+    external = [
+        fields for kind, fields in (parse_frame(body) for _, body in client.rest()[:-1]) if kind == Frame.EXTERNAL
+    ]
+    assert {each.stream for each in external} == {-2}
+    assert external[0].data == b"ARMNN_V1\n"
+    headers = [struct.unpack_from("<II", each.data) for each in external[1:]]
+    assert [kind for kind, _ in headers] == [0, 0x04000000] + [0x04010000] * (len(headers) - 2)
+    assert [length + 8 for _, length in headers] == [len(each.data) for each in external[1:]]
+
+
+def test_garbage_and_floods_harm_no_other_program_and_are_never_closed_on(spawn, chain):
+    steps = ["load", "a", "await", "go", "time", 200]
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", chain, *steps)
+    wait_for_data(size=0)
+    garbage, flood = connect(), connect()
+    garbage.sendall(random.Random(1).randbytes(1 << 20))
+    flood.sendall(recording("mnist-20.08")[0][:180])
+    flood.setblocking(False)
+    Path("go").touch()
+    while agent.poll() is None:
+        try:
+            flood.send(wire.packet(wire.Packet.RECORDS) * 4096)
+        except BlockingIOError:
+            time.sleep(0.001)
+    garbage.sendall(bytes(1 << 20))
+    summary = report()
+    assert [network["inferences"] for network in summary["networks"]] == [200]
+    assert summary["lost"]["damaged_streams"] == 1
+    assert summary["lost"]["floods_held_back"] > 0
+
+
+def test_inferences_that_armnn_drops_are_counted(spawn, chain):
+    steps = ["load", "a", "await", "go", "time", 500, "touch", "done", "await", "end", "time", 10]
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", chain, *steps)
+    wait_for_data(size=0)
+    wait_for(lambda: b"CpuRef" in Path("x.apc/0000000000").read_bytes())
+    agent.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    wait_for(Path("done").exists)
+    agent.send_signal(signal.SIGCONT)
+    time.sleep(0.2)
+    Path("end").touch()
+    agent.wait(30)
+    summary = report()
+    assert summary["lost"]["armnn_socket_overflows"] == 1
+    assert 0 < summary["lost"]["armnn_inferences"] == pytest.approx(510 - summary["networks"][0]["inferences"], abs=2)
+
+
+@pytest.mark.parametrize("switches", [0, 1])
+def test_a_silent_program_is_told_the_two_switches(chain, switches):
+    summary = capture("--app", chain, "profile", switches, "load", "a", "run", 5)
+    assert not summary["networks"]
+    assert sum("m_EnableProfiling and m_TimelineEnabled" in warning for warning in summary["warnings"]) == 1
+
+
+def test_a_program_in_a_container_of_its_own(spawn, chain, work):
+    os.mkdir("inside")
+    script = f"mount -t tmpfs none inside; cp {work} inside/hidden; touch ready; read go"
+    script += f"; inside/hidden burn 150; {chain} load a run 7"
+    container = spawn("unshare", "--net", "--mount", "--pid", "--fork", "sh", "-c", script, stdin=subprocess.PIPE)
+    wait_for(Path("ready").exists)
+    agent = spawn(PYAGENT, "-o", "x.apc", "--pid", container.pid)
+    wait_for_data(size=0)
+    container.communicate(b"\n", timeout=30)
+    assert agent.wait(30) == 0
+    summary = report()
+    assert by_name(summary["functions"])["burn"]["module"] == "hidden"
+    assert (summary["networks"][0]["inferences"], summary["networks"][0]["pid"]) == (
+        7,
+        by_name(summary["threads"])["chain"]["pid"],
+    )
+
+
+def test_a_capture_from_real_gatord(root, gatord, chain):
+    subprocess.run([*gatord, "-o", "x.apc", "--app", chain, "load", "a,b", "run", "9", "await", "x.apc"], check=True)
+    assert [(layer["name"], layer["count"]) for layer in report()["networks"][0]["layers"][1:3]] == [("a", 9), ("b", 9)]
+
+
+def test_remarks_on_backends():
+    def remarks(*backends):
+        layers = [
+            {"backend": backend, "inputs": [index - 1] * (index > 0)}
+            for index, backend in enumerate(("CpuRef", *backends, "CpuRef"))
+        ]
+        return " ".join(_backend_remarks(layers))
+
+    assert remarks("CpuAcc", "CpuAcc") == ""
+    assert all(
+        words in remarks("GpuAcc", "CpuRef") for words in ("1 of 2 layers", "split over GpuAcc and CpuRef", "queueing")
+    )
+
+
+def test_baseline_and_gate(chain):
+    pyagent("-o", "slow.apc", "--app", chain, "width", 400_000, "load", "a", "run", 20)
+    pyagent("-o", "x.apc", "--app", chain, "width", 40_000, "load", "a", "run", 20)
+    compared = {each["figure"]: each for each in report("x.apc", "--baseline", "slow.apc")["comparison"]}
+    assert compared["network 0 layer a"]["ratio"] < 0.5
+    slower = "networks[0].p50_s > 1.1 * baseline.networks.p50_s"
+    assert "Ratio" in pyagent("report", "x.apc", "--baseline", "slow.apc", "--fail-if", slower).stdout
+    assert "networks[0].p50_s is" in failure("report", "slow.apc", "--baseline", "x.apc", "--fail-if", slower)
+    assert "layers" in failure("report", "x.apc", "--fail-if", "networks.layers.a.mean_s > 1us")

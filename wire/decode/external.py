@@ -1,0 +1,81 @@
+"""External frames: byte streams from profiled programs, each of which names its protocol in its first line."""
+
+import collections
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pyagent.wire import annotate, armnn
+from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.annotations import Annotations, AnnotationStream, Marker, Regions
+from pyagent.wire.decode.inferences import ArmnnStream, Network
+from pyagent.wire.decode.series import Series
+from pyagent.wire.errors import WireError
+from pyagent.wire.frames import CLOSE_STREAM
+from pyagent.wire.packed import P32
+
+_NAMED_WITHIN_BYTES = len(armnn.STREAM_GREETING)
+
+
+class Programs(NamedTuple):
+    """What the profiled programs said about themselves."""
+
+    networks: list[Network]
+    armnn_pids: set[int]  # those that connected
+    regions: Regions
+    markers: list[Marker]
+    counters: list[tuple[Counter, Series]]
+
+
+class ExternalStreams:
+    def __init__(self, lost: collections.Counter[str]) -> None:
+        self._lost = lost
+        self._annotations = Annotations(lost)
+        self._open: dict[int, AnnotationStream | ArmnnStream | bytes | None] = {}  # bytes: not yet named; None: ignored
+        self._all: list[tuple[int, AnnotationStream | ArmnnStream]] = []
+
+    def feed(self, stream_id: int, data: bytes) -> None:
+        if stream_id == CLOSE_STREAM:
+            self._open.pop(P32.parse(data), None)
+            return
+        stream = self._open.get(stream_id, b"")
+        if isinstance(stream, bytes):
+            stream, data = self._begin(stream_id, stream + data)
+            self._open[stream_id] = stream
+        if isinstance(stream, AnnotationStream | ArmnnStream):
+            try:
+                stream.feed(data)
+            except WireError:
+                self._open[stream_id] = None
+                self._lost["damaged_streams"] += 1
+
+    def _begin(self, stream_id: int, data: bytes) -> tuple[AnnotationStream | ArmnnStream | bytes | None, bytes]:
+        stream: AnnotationStream | ArmnnStream
+        if data.startswith(annotate.GREETING_START):
+            stream = self._annotations.new_stream()
+        elif data.startswith(armnn.STREAM_GREETING):
+            stream, data = ArmnnStream(self._lost), data.removeprefix(armnn.STREAM_GREETING)
+        else:
+            return data if len(data) < _NAMED_WITHIN_BYTES else None, b""
+        self._all.append((stream_id, stream))
+        return stream, data
+
+    def finish(self, origin_ns: int, monotonic_origin_ns: int, pids: Mapping[int, int]) -> Programs:
+        """`pids` are by stream, as the agent saw them: a program in a container knows itself by another."""
+        annotated, networks, armnn_pids = [], [], set()
+        for stream_id, stream in self._all:
+            if isinstance(stream, AnnotationStream):
+                stream.pid = pids.get(stream_id, stream.pid)
+                annotated.append(stream)
+            else:
+                armnn_pids.add(pid := pids.get(stream_id, stream.metadata.pid))
+                networks += stream.networks(
+                    monotonic_origin_ns if stream.metadata.uses_monotonic_clock else origin_ns, pid
+                )
+                self._lost["armnn_inferences"] += stream.missing_inferences()
+        return Programs(
+            networks,
+            armnn_pids,
+            self._annotations.regions(annotated, origin_ns),
+            self._annotations.markers(annotated, origin_ns),
+            list(self._annotations.counters(annotated, origin_ns)),
+        )
