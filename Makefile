@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+KEPT := CI,GATORD,PYTHON_WITH_FRAME_POINTERS
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT))
 SOURCES := wire collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 mount python3-venv sudo util-linux
 
@@ -23,7 +24,7 @@ demo: install
 # perf and network namespaces need root.
 test: install
 	-@$(MAKE) -s armnn
-	$(SUDO) env GATORD="$(GATORD)" $(BIN)/python -B -m pytest -p no:cacheprovider $(TESTS)
+	$(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -32,7 +33,7 @@ lint: install
 	MYPYPATH=$(VENV) $(BIN)/mypy $(addprefix -p pyagent.,$(SOURCES))
 
 bench: install armnn
-	$(SUDO) env GATORD="$(GATORD)" $(BIN)/python benchmarks/run.py $(BENCHMARKS)
+	$(SUDO) $(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
 install: $(VENV)/installed
 	@$(BIN)/python -m compileall -q $(SOURCES)
@@ -49,4 +50,4 @@ armnn:
 	@$(call apt_install,$$(apt-cache pkgnames libarmnn-cpu | grep -E 'cpu(ref|acc)-backend'))
 
 clean:
-	rm -rf build dist .venv .venv-3.10 *.egg-info
+	rm -rf build dist .venv* *.egg-info

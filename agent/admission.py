@@ -35,9 +35,6 @@ class Admission:
     def __init__(self, allowed: Iterable[str]) -> None:
         self._allowed = list(allowed)
         self._networks = [network for text in self._allowed for network in _networks(text)]
-        self._uids = {0, os.geteuid()}
-        if os.geteuid() == 0 and os.environ.get("SUDO_UID", "").isdecimal():
-            self._uids.add(int(os.environ["SUDO_UID"]))
         self._ssh_host = _ssh_host()
 
     def lists(self, peer: Peer) -> bool:
@@ -51,11 +48,11 @@ class Admission:
         if peer.uid is None:
             admitted, or_else = peer.address == self._ssh_host, ""
         else:
-            admitted, or_else = peer.uid in self._uids or _is_in_group(peer.uid), f", or join the group {GROUP}"
+            admitted, or_else = is_admitted_user(peer.uid), f", or join the group {GROUP}"
         return "" if admitted else f"{peer} is not admitted: start pyagent with --allow {peer.address}{or_else}"
 
     def describe(self) -> str:
-        users = ", ".join(map(_user_name, sorted(self._uids)))
+        users = ", ".join(map(_user_name, sorted(_own_users())))
         others = [f"{self._ssh_host} (this SSH session)"] if self._ssh_host else []
         who = "; ".join([f"{users} and the group {GROUP} on this machine", *others, *self._allowed])
         return f"admitted: {who}. --allow ADDR admits more."
@@ -126,7 +123,14 @@ def _self_and_ancestors() -> Iterator[int]:
         pid = parent_of(pid)
 
 
-def _is_in_group(uid: int) -> bool:
+def _own_users() -> set[int]:
+    sudo_uid = os.environ.get("SUDO_UID", "")
+    return {0, os.geteuid(), int(sudo_uid) if os.geteuid() == 0 and sudo_uid.isdecimal() else 0}
+
+
+def is_admitted_user(uid: int) -> bool:
+    if uid in _own_users():
+        return True
     try:
         user = pwd.getpwuid(uid)
         return grp.getgrnam(GROUP).gr_gid in os.getgrouplist(user.pw_name, user.pw_gid)

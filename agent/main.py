@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import uvloop
 
 from pyagent.agent import process, targets
+from pyagent.agent.launch import find_user
 from pyagent.agent.logs import log_to_stderr
 from pyagent.agent.options import Options, parse_options
 from pyagent.agent.settings import Settings
@@ -30,7 +31,13 @@ def main(arguments: Sequence[str]) -> None:
 
 async def _run(options: Options, inherited: process.Inherited) -> None:
     targets.check_pids(options)
-    with contextlib.closing(ProgramSockets(options.pid)) as sockets:
+
+    def trusts(uid: int) -> bool:
+        from pyagent.agent.admission import is_admitted_user
+
+        return is_admitted_user(uid) or bool(options.app_user and find_user(options.app_user).pw_uid == uid)
+
+    with contextlib.closing(ProgramSockets(options.pid, trusts)) as sockets:
         settings = Settings(options, sockets)
         if command := targets.command_for(options, settings.session):
             command.check(inherited)

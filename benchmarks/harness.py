@@ -6,8 +6,10 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ from pathlib import Path
 import psutil
 
 PYAGENT = str(Path(sys.executable).with_name("pyagent"))
+LIMIT_S = 120
 
 
 @dataclasses.dataclass
@@ -42,9 +45,11 @@ def run(command: Sequence[object], meanwhile: Callable[[psutil.Process], None] |
     with open("output.txt", "w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        (limit := threading.Timer(LIMIT_S, os.kill, [process.pid, signal.SIGKILL])).start()
         if meanwhile:
             meanwhile(psutil.Process(process.pid))
         _, status, usage = os.wait4(process.pid, 0)
+        limit.cancel()
         wall_s = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)

@@ -87,4 +87,4 @@ def armnn_inferences(profiler: str) -> dict[str, float]:
     }
 
 
-BENCHMARKS = {regions: ("pyagent",), armnn_inferences: ("pyagent", "gatord")}
+BENCHMARKS = {regions: ("pyagent",), armnn_inferences: ("pyagent",)}

@@ -1,10 +1,21 @@
 """The system calls that Python's standard library lacks."""
 
+import errno
 import os
+import struct
 from typing import Any
 
 from pyagent.collectors._ffi import ffi
 
+POINTER_BYTES = struct.calcsize("P")
+
+_MACHINE = os.uname().machine
+_SYSCALLS = {
+    "perf_event_open": (241, 364, 298, 336),
+    "fsopen": (430,) * 4,
+    "fsconfig": (431,) * 4,
+    "fsmount": (432,) * 4,
+}
 _libc: Any = ffi.dlopen(None)
 _CLOCK_MONOTONIC = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -22,7 +33,20 @@ def _argument(value: int | bytes | bytearray) -> Any:
     return ffi.new("char[]", value) if isinstance(value, bytes) else ffi.from_buffer(value)
 
 
-def syscall(number: int, *arguments: int | bytes) -> int:
+def syscall_number(name: str, machine: str, pointer_bytes: int) -> int:
+    """It follows the process, not the kernel: Raspberry Pi OS runs 32-bit programs on a 64-bit kernel."""
+    generic, arm, x86_64, x86 = _SYSCALLS[name]
+    if machine.startswith(("arm", "aarch64")):
+        return generic if pointer_bytes == 8 else arm
+    if machine == "x86_64" or machine.endswith("86"):
+        return x86_64 if pointer_bytes == 8 else x86
+    if machine.startswith(("riscv", "loongarch")):
+        return generic
+    raise OSError(errno.ENOSYS, f"not supported on {machine}")
+
+
+def syscall(name: str, *arguments: int | bytes) -> int:
+    number = syscall_number(name, _MACHINE, POINTER_BYTES)
     return _checked(_libc.syscall(number, *map(_argument, arguments)))
 
 

@@ -23,7 +23,9 @@ from support import (
     frames_of,
     pyagent,
     report,
+    require,
     require_program,
+    share,
     wait_for,
     wait_for_data,
 )
@@ -300,11 +302,19 @@ def test_a_copy_of_the_file_in_a_venv_under_sudo_as_another_user(root):
     assert counts(summary) == {f"nobody{home}": 1}
 
 
+def test_python_function_names():
+    python = os.environ.get("PYTHON_WITH_FRAME_POINTERS")
+    require(python, "PYTHON_WITH_FRAME_POINTERS, the path of a Python 3.12 or later that is built with them")
+    summary = capture("--app", python, "-X", "perf", "-c", "def leaf(): sum(range(20_000_000))\nleaf()")
+    os.remove(f"/tmp/perf-{summary['threads'][0]['pid']}.map")
+    assert share(summary, "py::leaf:<string>", "total") > 0.5
+
+
 def test_the_example():
     assert counts(capture("--app", sys.executable, ROOT / "examples/regions.py"))["predict"] == 200
 
 
 def test_our_api_works_with_real_gatord(root, gatord):
     command = program("for _ in range(10):\n    with region('step'): time.sleep(0.02)")
-    subprocess.run([*gatord, "-o", "x.apc", "--app", *command], check=True)
+    subprocess.run([*gatord, "-o", "x.apc", "--app", *command], check=True, timeout=60)
     assert counts(report()) == {"step": 10}

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support import (
+    AS_NOBODY,
     DATA,
     PYAGENT,
     ROOT,
@@ -190,7 +191,7 @@ def test_equal_empty_and_odd_names_stay_distinct_across_networks_and_processes(c
 def test_a_program_started_before_the_capture_has_its_layer_names_in_every_capture(daemon, spawn, chain):
     daemon()
     names = ["inference", *(f"layer{index}" for index in range(59))]
-    steps = ["width", 3000, "load", ",".join(names), "run", 30, "touch", "loaded"]
+    steps = ["width", 30_000, "load", ",".join(names), "run", 30, "touch", "loaded"]
     program = spawn(
         chain,
         *steps,
@@ -265,6 +266,15 @@ def test_the_program_outlives_the_agent(daemon, spawn, chain, how):
     wait_for(lambda: not keepers[0].is_running() or keepers[0].status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.parametrize(("user", "expected"), [([], 1), (AS_NOBODY, 0)])
+def test_only_a_trusted_users_sender_thread_is_made_real_time(daemon, spawn, chain, user, expected):
+    daemon()
+    os.chmod(".", 0o777)
+    program = psutil.Process(spawn(*user, chain, "load", "a", "touch", "loaded", "await", "end").pid)
+    wait_for(Path("loaded").exists)
+    assert sum(os.sched_getscheduler(thread.id) != os.SCHED_OTHER for thread in program.threads()) == expected
+
+
 def test_a_plain_client_gets_the_timeline_as_gatord_forwards_it(daemon, chain):
     daemon("--app", chain, "load", "a", "run", 2)
     client = PlainClient()
@@ -302,7 +312,7 @@ def test_garbage_and_floods_harm_no_other_program_and_are_never_closed_on(spawn,
 
 
 def test_inferences_that_armnn_drops_are_counted(spawn, chain):
-    steps = ["load", "a", "await", "go", "time", 500, "touch", "done", "await", "end", "time", 10]
+    steps = ["load", "a", "await", "go", "time", 300, "touch", "done", "await", "end", "time", 10]
     agent = spawn(PYAGENT, "-o", "x.apc", "--app", chain, *steps)
     wait_for_data(size=0)
     wait_for(lambda: b"CpuRef" in Path("x.apc/0000000000").read_bytes())
@@ -315,7 +325,7 @@ def test_inferences_that_armnn_drops_are_counted(spawn, chain):
     agent.wait(30)
     summary = report()
     assert summary["lost"]["armnn_socket_overflows"] == 1
-    assert 0 < summary["lost"]["armnn_inferences"] == pytest.approx(510 - summary["networks"][0]["inferences"], abs=2)
+    assert 0 < summary["lost"]["armnn_inferences"] == pytest.approx(310 - summary["networks"][0]["inferences"], abs=2)
 
 
 @pytest.mark.parametrize("switches", [0, 1])
@@ -344,7 +354,9 @@ def test_a_program_in_a_container_of_its_own(spawn, chain, work):
 
 
 def test_a_capture_from_real_gatord(root, gatord, chain):
-    subprocess.run([*gatord, "-o", "x.apc", "--app", chain, "load", "a,b", "run", "9", "await", "x.apc"], check=True)
+    subprocess.run(
+        [*gatord, "-o", "x.apc", "--app", chain, "load", "a,b", "run", "9", "await", "x.apc"], check=True, timeout=60
+    )
     assert [(layer["name"], layer["count"]) for layer in report()["networks"][0]["layers"][1:3]] == [("a", 9), ("b", 9)]
 
 
@@ -363,8 +375,8 @@ def test_remarks_on_backends():
 
 
 def test_baseline_and_gate(chain):
-    pyagent("-o", "slow.apc", "--app", chain, "width", 400_000, "load", "a", "run", 20)
-    pyagent("-o", "x.apc", "--app", chain, "width", 40_000, "load", "a", "run", 20)
+    pyagent("-o", "slow.apc", "--app", chain, "width", 2_400_000, "load", "a", "run", 20)
+    pyagent("-o", "x.apc", "--app", chain, "load", "a", "run", 20)
     compared = {each["figure"]: each for each in report("x.apc", "--baseline", "slow.apc")["comparison"]}
     assert compared["network 0 layer a"]["ratio"] < 0.5
     slower = "networks[0].p50_s > 1.1 * baseline.networks.p50_s"

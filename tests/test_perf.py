@@ -25,7 +25,7 @@ from support import (
 )
 
 from pyagent.collectors.cpus import find_clusters
-from pyagent.collectors.perf.event import syscall_number
+from pyagent.collectors.libc import syscall_number
 from pyagent.collectors.perf.pmu import Pmu
 from pyagent.wire.frames import MAX_PERF_DATA_BYTES, Attrs, Frame, parse_frame
 
@@ -282,4 +282,8 @@ def test_event_names_are_encoded_by_the_pmus_format():
 
 
 def test_the_system_call_follows_the_process_not_the_kernel():
-    assert [syscall_number(*each) for each in (("aarch64", 8), ("aarch64", 4), ("armv7l", 4))] == [241, 364, 364]
+    assert [syscall_number("perf_event_open", *each) for each in (("aarch64", 8), ("aarch64", 4), ("armv7l", 4))] == [
+        241,
+        364,
+        364,
+    ]

@@ -21,7 +21,7 @@ THROTTLE_BITS = {"under_voltage": 0, "clock_capped": 1, "active": 2, "soft_tempe
 THROTTLE_BITS |= {f"{name}_since_boot": bit + 16 for name, bit in THROTTLE_BITS.items()}
 
 _MAILBOXES = ("/dev/vcio_gencmd", "/dev/vcio")
-_IOC_PROPERTY = 0xC0006400 | struct.calcsize("P") << 16
+_IOC_PROPERTY = 0xC0006400 | libc.POINTER_BYTES << 16
 _TAG_COMMAND = 0x00030080
 _TEXT_BYTES = 1024
 _MESSAGE = struct.Struct(f"=6I{_TEXT_BYTES}sI")  # size, status, tag, room, length, error, text, end

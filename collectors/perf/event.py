@@ -2,7 +2,6 @@
 
 import errno
 import os
-import struct
 import sys
 from typing import NamedTuple
 
@@ -13,26 +12,13 @@ from pyagent.wire.perf import CLOCK_MONOTONIC_RAW, Attr, EventType, Flag, Softwa
 ANY = -1  # as a thread: every thread on the CPU. As a CPU: wherever the thread runs
 USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 
-_POINTER_BYTES = struct.calcsize("P")
 _FD_CLOEXEC = 8
 _IOC_ENABLE, _IOC_DISABLE, _IOC_SET_OUTPUT = 0x2400, 0x2401, 0x2405
-_IOC_ID = 0x80002407 | _POINTER_BYTES << 16
-
-
-def syscall_number(machine: str, pointer_bytes: int) -> int:
-    """It follows the process, not the kernel: Raspberry Pi OS runs 32-bit programs on a 64-bit kernel."""
-    if machine.startswith(("arm", "aarch64")):
-        return 241 if pointer_bytes == 8 else 364
-    if machine == "x86_64" or machine.endswith("86"):
-        return 298 if pointer_bytes == 8 else 336
-    if machine.startswith(("riscv", "loongarch")):
-        return 241
-    raise OSError(errno.ENOSYS, f"not supported on {machine}")
+_IOC_ID = 0x80002407 | libc.POINTER_BYTES << 16
 
 
 def open_event(attr: Attr, tid: int, cpu: int, group_fd: int = -1) -> int:
-    number = syscall_number(os.uname().machine, _POINTER_BYTES)
-    return libc.syscall(number, attr.encode(), tid, cpu, group_fd, _FD_CLOEXEC)
+    return libc.syscall("perf_event_open", attr.encode(), tid, cpu, group_fd, _FD_CLOEXEC)
 
 
 def enable(fd: int) -> None:

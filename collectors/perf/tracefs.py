@@ -8,7 +8,6 @@ from pyagent.collectors.base import read_bytes
 from pyagent.wire.perf import parse_format
 
 _MOUNT_POINTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
-_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432  # the same on every architecture
 _FSCONFIG_CMD_CREATE = 6
 _CLOEXEC = 1
 
@@ -21,10 +20,11 @@ NO_TRACEFS = (
 def _private_mount() -> str:
     """A mount that is attached nowhere, and so ends with this process. Needs root and Linux 5.2."""
     try:
-        context = libc.syscall(_FSOPEN, b"tracefs", _CLOEXEC)
+        context = libc.syscall("fsopen", b"tracefs", _CLOEXEC)
         try:
-            libc.syscall(_FSCONFIG, context, _FSCONFIG_CMD_CREATE, 0, 0, 0)
-            return f"/proc/self/fd/{libc.syscall(_FSMOUNT, context, _CLOEXEC, 0)}"
+            libc.syscall("fsconfig", context, _FSCONFIG_CMD_CREATE, 0, 0, 0)
+            mount = libc.syscall("fsmount", context, _CLOEXEC, 0)
+            return f"/proc/self/fd/{mount}"
         finally:
             os.close(context)
     except OSError:

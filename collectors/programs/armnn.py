@@ -4,11 +4,12 @@ import itertools
 import os
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pyagent.collectors.base import Run, now_ns
 from pyagent.collectors.programs.inlet import Connection, Inlet, listeners
 from pyagent.collectors.programs.keeper import keep_open
+from pyagent.collectors.programs.sender import hasten_sender
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire import armnn
 from pyagent.wire.armnn import Packet
@@ -89,6 +90,8 @@ class _Program(Connection):
         self._metadata = armnn.parse_metadata(packet)
         self._clock_shift_ns = _raw_less_monotonic_ns() if self._metadata.uses_monotonic_clock else 0
         self._keep(packet)
+        if self._hub.trusts(self.uid):
+            hasten_sender(self.pid, len(packet))
         self.send(armnn.packet(Packet.ACKNOWLEDGE))
         if self._hub.run is not None:
             self.begin(self._hub.run)
@@ -174,7 +177,8 @@ def _raw_less_monotonic_ns() -> int:
 
 
 class ArmnnHub:
-    def __init__(self, pids: Sequence[int]) -> None:
+    def __init__(self, pids: Sequence[int], trusts: Callable[[int], bool]) -> None:
+        self.trusts = trusts
         self.run: Run | None = None
         self.keys: Mapping[str, int] = {}
         self.samples = bytearray()

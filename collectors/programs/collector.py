@@ -1,7 +1,7 @@
 """Joins the sockets that live as long as the agent to one capture."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pyagent.collectors.base import Chosen, Collector, Offer, Run
 from pyagent.collectors.programs.annotations import AnnotationHub
@@ -12,8 +12,9 @@ from pyagent.wire.armnn import BUILT_IN_COUNTERS
 class ProgramSockets:
     """Open before any capture: Arm NN tries to connect only once, as its program starts."""
 
-    def __init__(self, pids: Sequence[int]) -> None:
-        self.armnn, self.annotations = ArmnnHub(pids), AnnotationHub(pids)
+    def __init__(self, pids: Sequence[int], trusts: Callable[[int], bool]) -> None:
+        """`pids` may be in containers. `trusts` says whether a user's program may be given a real-time thread."""
+        self.armnn, self.annotations = ArmnnHub(pids, trusts), AnnotationHub(pids)
         self.taken: dict[str, ArmnnHub | AnnotationHub] = {
             "annotations": self.annotations,
             "Arm NN timelines": self.armnn,

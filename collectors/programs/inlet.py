@@ -17,15 +17,15 @@ _BURST_BYTES = 8 << 20
 _READ_BYTES = 1 << 18  # more than a socket holds
 _PENALTY_S = 0.05
 # Waking for every packet costs both sides more than the packets do. Arm NN's socket holds about 40 inferences.
-_REST_S, _NO_REST_ABOVE_BYTES = 0.003, 24 << 10
+_FIRST_REST_S, _LONGEST_REST_S, _BATCH_BYTES = 0.003, 0.012, 32 << 10
 
 
 class Connection:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
-        self.pid = 0  # as we see it, or 0
+        self.pid, self.uid = 0, -1  # as we see them, if we can
         if sock.family == socket.AF_UNIX:
-            self.pid = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+            self.pid, self.uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         self.allowance = float(_BURST_BYTES)
         self.read_at = 0.0
 
@@ -96,13 +96,16 @@ class Inlet(Generic[C]):
         self._loop.add_reader(self._epoll.fileno(), self._on_ready)
 
     def _on_ready(self) -> None:
-        if 0 < self.read() < _NO_REST_ABOVE_BYTES:
+        if 0 < self.read() < _BATCH_BYTES:
             self._loop.remove_reader(self._epoll.fileno())
-            self._loop.call_later(_REST_S, self._after_rest)
+            self._loop.call_later(_FIRST_REST_S, self._after_rest, _FIRST_REST_S)
 
-    def _after_rest(self) -> None:
-        if 0 < self.read() < _NO_REST_ABOVE_BYTES:
-            self._loop.call_later(_REST_S, self._after_rest)
+    def _after_rest(self, rest_s: float) -> None:
+        """The rest grows or shrinks so that each read finds about a batch."""
+        most_bytes = self.read()
+        rest_s = min(rest_s * min(_BATCH_BYTES / (most_bytes or 1), 2), _LONGEST_REST_S)
+        if most_bytes and rest_s >= 0.001:
+            self._loop.call_later(rest_s, self._after_rest, rest_s)
         else:
             self._wake()
 

@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
     options.m_ProfilingOptions.m_TimelineEnabled = profile >= 2;
     IRuntimePtr runtime = IRuntime::Create(options);
     NetworkId id = 0;
-    std::vector<float> in(100000), out(in);
+    std::vector<float> in(600000), out(in); // much quicker, and Arm NN 20.08 can outrun its own sender and abort
     for (int i = 1; i + 1 < argc; i += 2) {
         const std::string step = argv[i], text = argv[i + 1];
         const TensorInfo tensor({unsigned(in.size())}, DataType::Float32, 0, 0);
