@@ -9,7 +9,7 @@ import termios
 from collections.abc import Callable, Iterable
 
 from pyagent.agent.link import Link
-from pyagent.wire.stream import MAX_COMMAND_BYTES, Message, Response, StreamReader
+from pyagent.wire.stream import MAX_COMMAND_BYTES, Message, Response
 
 GIVE_UP_S = 60  # on a client that takes nothing
 _LINGER_S = 2
@@ -66,16 +66,12 @@ class ClientLink(Link):
 
     async def finish(self) -> None:
         """Closing with unread commands would reset the connection, and take our last words with it."""
-
-        def discard() -> None:
-            self.reader = StreamReader(MAX_COMMAND_BYTES)
-
         try:
             if not self.transport.is_closing():
                 self.transport.write_eof()
             while not self.transport.is_closing():
                 with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self.receive(discard), _LINGER_S)
+                    await asyncio.wait_for(self.until_closed(), _LINGER_S)
                 self._check_stall()
                 if not self._unsent or (self.peer_has_left and not self.transport.get_write_buffer_size()):
                     break

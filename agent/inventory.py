@@ -1,7 +1,7 @@
 """The counters of all collectors together, and a choice among them."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from pyagent.collectors.base import Board, Chosen, Collector, Offer
@@ -38,14 +38,14 @@ class _Entry(NamedTuple):
 class Inventory:
     """Made anew for each connection, so that it follows the hardware. Serves at most one capture."""
 
-    def __init__(self, board: Board, replace_catalogue: bool) -> None:
+    def __init__(self, board: Board, more: Sequence[Callable[[Board], Collector]], replace_catalogue: bool) -> None:
         self.clusters = find_clusters()
         self.collectors: list[Collector] = []
         self._entries: dict[str, _Entry] = {}
         self._declared = {counter.name.lower(): counter for counter in board.declared}
         self._replace_catalogue = replace_catalogue
         self._described: list[Counter] = []
-        for kind in BUILT_IN:
+        for kind in (*BUILT_IN, *more):
             self._add(kind(board))
         for plug_in in plug_ins():
             try:

@@ -1,12 +1,18 @@
 """One connection's messages, for the agent and for its clients alike."""
 
 import asyncio
+import errno
+import logging
+import socket
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+from pyagent.wire.errors import Failure, explain
 from pyagent.wire.stream import StreamReader
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Link(asyncio.Protocol):
@@ -55,7 +61,28 @@ class Link(asyncio.Protocol):
             await self._arrived.wait()
         return item
 
+    async def until_closed(self) -> None:
+        """Discards what arrives meanwhile."""
+        await self.receive(self.reader.discard)
+
     def write(self, data: bytes) -> None:
         if self.transport.is_closing():
             raise ConnectionResetError("the connection is closed")
         self.transport.write(data)
+
+
+def tcp_listener(address: str | None, port: int) -> socket.socket:
+    try:
+        if address:
+            family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
+            listener = socket.create_server(place, family=family)
+        elif socket.has_dualstack_ipv6():
+            listener = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+        else:
+            listener = socket.create_server(("", port))
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise Failure(f"port {port} is in use; stop what has it, or give another with -p") from None
+        raise Failure(f"cannot listen on {address or 'port'} {port}: {explain(error)}; check --bind and -p") from None
+    log.info("listening on port %d%s", port, f" of {address}" if address else "")
+    return listener

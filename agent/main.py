@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import uvloop
 
@@ -12,7 +13,9 @@ from pyagent.agent.launch import find_user
 from pyagent.agent.logs import log_to_stderr
 from pyagent.agent.options import Options, parse_options
 from pyagent.agent.settings import Settings
+from pyagent.collectors.base import Board, Collector
 from pyagent.collectors.programs.collector import ProgramSockets
+from pyagent.wire.errors import Failure
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -21,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.print is not None:
         from pyagent.agent.listing import print_listings
 
-        print_listings(options, Settings(options, None).first_inventory)
+        print_listings(options, Settings(options, None, []).first_inventory)
         return
     inherited = process.take_over()
     loop = uvloop.new_event_loop()
@@ -33,12 +36,12 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
     targets.check_pids(options)
 
     def trusts(uid: int) -> bool:
-        from pyagent.agent.admission import is_admitted_user
+        from pyagent.agent.local_users import is_admitted_user
 
         return is_admitted_user(uid) or bool(options.app_user and find_user(options.app_user).pw_uid == uid)
 
     with contextlib.closing(ProgramSockets(options.pid, trusts)) as sockets:
-        settings = Settings(options, sockets)
+        settings = Settings(options, sockets, await _meter_collectors(options.daq))
         if command := targets.command_for(options, settings.session):
             command.check(inherited)
         gc.freeze()
@@ -51,3 +54,18 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
             from pyagent.agent.server import Server
 
             await Server(settings, inherited).serve()
+
+
+async def _meter_collectors(server: str | None) -> list[Callable[[Board], Collector]]:
+    if server is None:
+        return []
+    from pyagent.agent.client import Endpoint
+    from pyagent.agent.daq.bridge import DaqCollector, Meter
+    from pyagent.wire.caiman import DEFAULT_PORT
+
+    try:
+        meter = Meter(Endpoint.parse(server, DEFAULT_PORT))
+    except ValueError as error:
+        raise Failure(f"--daq: {error}") from None
+    await meter.connect()
+    return [functools.partial(DaqCollector, meter)]

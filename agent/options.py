@@ -19,13 +19,14 @@ _ANNOTATION_PORTS = (8082, 8083)
 _NOT_BUILT = (
     "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
     "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
-    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe --daq --name"
+    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe --name"
 )
 _EPILOG = """\
 on the host (each has its own --help):
   pyagent record HOST[:PORT] -o X.apc   record from pyagent or gatord
   pyagent report X.apc [--json]         hottest functions, CPU, memory, counters and what was lost
-  pyagent explain FILE [--json]         what a vendor benchmark's saved output shows"""
+  pyagent explain FILE [--json]         what a vendor benchmark's saved output shows
+  pyagent daq --device KIND ...         serve a power meter"""
 
 
 class Options(argparse.Namespace):
@@ -58,6 +59,7 @@ class Options(argparse.Namespace):
     num_pmu_counters: int | None
     poll_rate: float | None
     root: str
+    daq: str | None
     tool: list[tuple[str, str]]  # each command, and its regular expression or ""
     no_symbols: bool
     capture_log: bool
@@ -172,6 +174,7 @@ def _parser() -> Parser:
     add("--root", metavar="DIR", type=checked(_folder), default="/", help="poll DIR/sys and DIR/proc")
     add("--tool", metavar="CMD", action=_AddTool, default=[], help="run this vendor tool and record its figures")
     add("--tool-regex", metavar="RE", action=_AddTool, dest="tool", help="for the --tool before it: groups are figures")
+    add("--daq", metavar="HOST[:PORT]", help="merge power from `pyagent daq` or caiman")
     add("--no-symbols", action="store_true", help="store no function names")
 
     add = parser.add_argument_group("where it goes").add_argument
@@ -213,6 +216,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
         ),
         "-w and --app-user need --app, -a or -s": (options.app_cwd or options.app_user)
         and not (options.app or may_get_command),
+        "--print does not list a meter's counters: asking would use up caiman's one connection": options.daq
+        and options.print,
         "--json goes with --print counters": options.json and not options.print,
     }
     for message, applies in conflicts.items():

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 import socket
 
 from pyagent.agent.admission import Admission, Peer, identify
 from pyagent.agent.client_link import ClientLink
+from pyagent.agent.link import tcp_listener
 from pyagent.agent.options import UNIX_ONLY, Options
 from pyagent.agent.process import Inherited
 from pyagent.agent.session import END_OF_CAPTURE, OwnerSession, current_config, error_message
@@ -125,7 +125,7 @@ class Server:
 
 
 def _listeners(options: Options) -> list[socket.socket]:
-    listeners = [] if options.port == UNIX_ONLY else [_tcp_listener(options.bind, int(options.port or DEFAULT_PORT))]
+    listeners = [] if options.port == UNIX_ONLY else [tcp_listener(options.bind, int(options.port or DEFAULT_PORT))]
     if not options.bind:
         unix = socket.socket(socket.AF_UNIX)
         try:
@@ -138,20 +138,3 @@ def _listeners(options: Options) -> list[socket.socket]:
                 raise Failure(f"{problem}; stop it, or give a TCP port with -p") from None
             log.warning("%s, so this one listens on TCP only", problem)
     return listeners
-
-
-def _tcp_listener(address: str | None, port: int) -> socket.socket:
-    try:
-        if address:
-            family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
-            listener = socket.create_server(place, family=family)
-        elif socket.has_dualstack_ipv6():
-            listener = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-        else:
-            listener = socket.create_server(("", port))
-    except (OSError, UnicodeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise Failure(f"port {port} is in use; stop what has it, or give another with -p") from None
-        raise Failure(f"cannot listen on {address or 'port'} {port}: {explain(error)}; check --bind and -p") from None
-    log.info("listening on port %d%s", port, f" of {address}" if address else "")
-    return listener

@@ -1,13 +1,13 @@
 """What outlives a connection: the command line, the files it names, and the delivered choice of counters."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pyagent.agent.inventory import Inventory
 from pyagent.agent.options import Options
 from pyagent.agent.targets import container_roots
-from pyagent.collectors.base import Board
+from pyagent.collectors.base import Board, Collector
 from pyagent.collectors.cpus import find_clusters
 from pyagent.collectors.programs.collector import ProgramSockets
 from pyagent.wire import catalogue, xmltext
@@ -21,8 +21,11 @@ MAX_FILE_BYTES = 16 << 20
 
 
 class Settings:
-    def __init__(self, options: Options, sockets: ProgramSockets | None) -> None:
+    def __init__(
+        self, options: Options, sockets: ProgramSockets | None, more: Sequence[Callable[[Board], Collector]]
+    ) -> None:
         self.options = options
+        self._more_collectors = more
         self.container_roots = container_roots(options.pid)
         declared = catalogue.merge(
             *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)
@@ -41,7 +44,7 @@ class Settings:
             self.choices = _load(options.config_xml, _configuration)
 
     def inventory(self) -> Inventory:
-        return Inventory(self._board, replace_catalogue=bool(self.options.events_xml))
+        return Inventory(self._board, self._more_collectors, replace_catalogue=bool(self.options.events_xml))
 
     def keep(self, choices: list[Choice] | None) -> None:
         """A failure to save leaves the choice in force, and the old file whole."""

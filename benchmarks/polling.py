@@ -1,10 +1,12 @@
 """Polled counters, while perf samples a busy program."""
 
+import random
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-from harness import profile, report, share_of_a_core
+from harness import PYAGENT, profile, report, share_of_a_core
 from main_job import spin
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
@@ -36,4 +38,16 @@ def jetson_orin(profiler: str) -> dict[str, float]:
     return {"Default capture on the Orin fixture, agent CPU (% of a core)": _cost("--root", "board")}
 
 
-BENCHMARKS = {fast_polling: ("pyagent",), jetson_orin: ("pyagent",)}
+def meter(profiler: str) -> dict[str, float]:
+    chance = random.Random(0)
+    rows = (",".join(f"{chance.uniform(1, 5):.3f}" for _ in range(6)) for _ in range(20_000))
+    Path("meter.csv").write_text("\n".join([",".join(["Rail (V)", "Load (A)"] * 3), *rows]))
+    command = [PYAGENT, "daq", "--device", "replay", "meter.csv", "--rate", "10000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        server.stdout.readline()
+        cost = _cost("--daq", "localhost")
+        server.terminate()
+    return {"3 meter channels at 10 kHz, agent CPU (% of a core)": cost}
+
+
+BENCHMARKS = {meter: ("pyagent",), fast_polling: ("pyagent",), jetson_orin: ("pyagent",)}

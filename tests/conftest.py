@@ -93,7 +93,7 @@ def daemon(root, spawn, tmp_path):
         with log.open("w") as output:
             process = spawn(*before, program, *arguments, stdout=output, stderr=output, **options)
         process.log = log
-        wait_for(lambda: "Gator ready\n" in log.read_text() or process.poll() is not None)
+        wait_for(lambda: " ready\n" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         return process
 

@@ -73,9 +73,10 @@ def test_a_configuration_file_for_other_machines_too():
 
 def test_host_commands_need_nothing_of_linux():
     script = f"""
-import sys
+import sys, asyncio, numpy
 sys.modules.update(dict.fromkeys("uvloop fcntl termios resource pwd grp psutil pyagent.collectors.libc".split()))
-import pyagent.tools.record, pyagent.tools.report
+sys.platform = "darwin"
+import pyagent.tools.daq, pyagent.tools.explain, pyagent.tools.record, pyagent.tools.report
 pyagent.tools.report.main([{str(DATA / "gatord/app.apc")!r}])
 """
     assert (

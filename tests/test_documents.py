@@ -5,7 +5,7 @@ import random
 import pytest
 from support import DATA, configuration_xml, session_xml
 
-from pyagent.tools.client import Endpoint
+from pyagent.agent.client import Endpoint
 from pyagent.wire import notes, xmltext
 from pyagent.wire.catalogue import Counter, build_events, parse_events
 from pyagent.wire.configuration import Choice, parse_configuration, parse_counter_list

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pyagent.collectors.vendor.formats import in_plain_unit
+from pyagent.tools.cells import NO_VALUE, spreadsheet_number
 from pyagent.wire.errors import Failure
 
 SIGN = r"avg \((?:us|kB)\)|\"Execution_Data\""
@@ -15,7 +16,6 @@ _TITLE = re.compile(r"\b(\w+?)_(timing|mem)\s*\(\d+ runs?", re.IGNORECASE)
 _HEADING = re.compile(r"(avg|max|min|std_dev)\s*\((us|kB)\)|runtime|resources", re.IGNORECASE)
 _SEPARATOR = re.compile(r"avg \(\w+\)(.*?)max \(", re.IGNORECASE)
 _FACTORS = {"timing": 1e-6, "mem": 1024}
-_NO_VALUE = ("", "na", "n/a", "-", "none")
 
 
 class Row(NamedTuple):
@@ -44,7 +44,9 @@ def _from_json(text: str) -> Iterator[Table]:
 
     def row(name: str, values: dict[str, Any], factor: float) -> Row | None:
         by_column = {key.lower().partition("_")[0]: value for key, value in values.items()}
-        numbers = [_number(str(by_column.get(column, "")), ",", name) for column in ("avg", "max", "min", "stddev")]
+        numbers = [
+            spreadsheet_number(str(by_column.get(column, "")), ",", name) for column in ("avg", "max", "min", "stddev")
+        ]
         return _row(name, numbers, factor, str(by_column.get("runtime", "")))
 
     try:
@@ -76,7 +78,10 @@ def _from_cells(lines: Sequence[str]) -> Iterator[Table]:
             for table, places in zip(tables, columns, strict=True):
                 values = {heading: cells[place] if place < len(cells) else "" for heading, place in places.items()}
                 where = f"line {number}"
-                numbers = [_number(values.get(each, ""), separator, where) for each in ("avg", "max", "min", "std_dev")]
+                numbers = [
+                    spreadsheet_number(values.get(each, ""), separator, where)
+                    for each in ("avg", "max", "min", "std_dev")
+                ]
                 if row := _row(cells[0], numbers, _FACTORS[table.kind], values.get("runtime", "")):
                     table.rows.append(row)
     yield from tables
@@ -116,18 +121,5 @@ def _row(name: str, numbers: Sequence[float | None], factor: float, runtime: str
     avg, highest, lowest, deviation = (None if number is None else in_plain_unit(number, factor) for number in numbers)
     if name.isdecimal():
         raise Failure(f"the row that starts with {name} lacks its name; copy the column of names too")
-    runtime = "" if runtime.lower() in _NO_VALUE else runtime.upper()
+    runtime = "" if runtime.lower() in NO_VALUE else runtime.upper()
     return None if avg is None else Row(name, avg, highest, lowest, deviation, runtime)
-
-
-def _number(cell: str, separator: str, where: str) -> float | None:
-    if cell.lower() in _NO_VALUE:
-        return None
-    digits = re.sub(r"[\s'’]", "", cell)  # noqa: RUF001
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits) and not (separator == "," and "," in digits):
-        raise Failure(f"{where}: {cell} may be a fraction or have its thousands grouped; save the numbers unformatted")
-    if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", digits):
-        digits = digits.replace(grouped[1], "")
-    if not re.fullmatch(r"\d{1,18}(?:[.,]\d+)?(?:[eE][-+]?\d{1,2})?", digits):
-        raise Failure(f"{where}: {cell[:40]!r} is not a number")
-    return float(digits.replace(",", "."))

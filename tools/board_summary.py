@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from pyagent.agent.apc.reader import SavedCapture
-from pyagent.wire.catalogue import ACCELERATOR_MEANINGS, RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE, Counter
+from pyagent.wire.catalogue import (
+    ACCELERATOR_MEANINGS,
+    DAQ_KIND,
+    KIND_ATTRIBUTE,
+    RAIL_ATTRIBUTE,
+    RAIL_INPUT,
+    RAIL_SEPARATE,
+    SOURCE_ATTRIBUTE,
+    WINDOW_ATTRIBUTE,
+    Counter,
+)
 from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.spans import Spans
 
@@ -18,7 +28,9 @@ _ALWAYS_AWAKE_PERCENT = 95
 def lengths_s(capture: SavedCapture, counter: Counter, series: Series) -> Any:
     """The time that each value stands for: since the one before, unless a gap lies between."""
     lengths = np.diff(series.time_ns, prepend=0) / 1e9
-    if counter.attributes.get("pyagent_kind") != "counter":  # whose values span whatever came before them
+    if counter.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND:
+        lengths[:] = float(counter.attributes.get(WINDOW_ATTRIBUTE, 0))
+    elif counter.attributes.get(KIND_ATTRIBUTE) != "counter":  # whose values span whatever came before them
         starts = [gap["start_ns"] for gap in capture.gaps() if gap["counter"] == counter.name]
         after = np.searchsorted(series.time_ns, starts, side="right")
         lengths[after[after < len(lengths)]] = 0
@@ -69,8 +81,8 @@ def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Jso
             "name": counter.name,
             "meaning": meaning,
             "explanation": counter.description or ACCELERATOR_MEANINGS[meaning],
-            "kind": counter.attributes.get("pyagent_kind"),
-            "source": counter.attributes.get("pyagent_source"),
+            "kind": counter.attributes.get(KIND_ATTRIBUTE),
+            "source": counter.attributes.get(SOURCE_ATTRIBUTE),
             "clock_hz": means.get(f"{device}_clock"),
             **_load(capture, counter, capture.timeline.series.get(key), launched_ns),
         }
@@ -96,7 +108,7 @@ def _load(capture: SavedCapture, counter: Counter, series: Series | None, launch
     spacing_s = float(np.median(lengths[1:])) if len(lengths) > 1 else 0
     load |= {"mean": mean(running), "max": float(percent.max())}
     load["window_s"] = (
-        max(float(counter.attributes.get("pyagent_window_s", 0)), spacing_s * _spans_reads(counter)) or None
+        max(float(counter.attributes.get(WINDOW_ATTRIBUTE, 0)), spacing_s * _spans_reads(counter)) or None
     )
     if counter.wants_idle_baseline:
         load["idle_mean"] = idle = mean(~running)
@@ -105,7 +117,7 @@ def _load(capture: SavedCapture, counter: Counter, series: Series | None, launch
 
 
 def _spans_reads(counter: Counter) -> bool:
-    return counter.attributes.get("pyagent_kind") in ("counter", "resets")
+    return counter.attributes.get(KIND_ATTRIBUTE) in ("counter", "resets")
 
 
 def _own_share(counters: Sequence[Json], benchmark: Json | None) -> float | None:

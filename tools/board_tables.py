@@ -14,14 +14,19 @@ def sections(summary: Summary) -> Iterator[str]:
         remarks = [printable(remark) for each in accelerators for remark in _remarks(each)]
         yield "\n".join([table(headings, map(_accelerator_row, accelerators)), *remarks])
     if rails := [counter for counter in summary["counters"] if "energy_j" in counter]:
-        rows = [_rail_row(rail, summary["duration_s"]) for rail in rails]
+        rows = [_rail_row(rail, summary["duration_s"], summary["idle_power_w"].get(rail["name"])) for rail in rails]
         if total := summary["power_total"]:
             basis = f"{total['rails'][0]} alone, which holds the others"
             basis = (
                 basis if total["is_board_input"] else f"the sum of {len(total['rails'])} rails; the board draws more"
             )
-            rows.append(("total", in_units(total["mean_w"], "W"), "", in_units(total["energy_j"], "J"), basis))
-        yield table(("<Rail", "Mean", "Max", "Energy", "<"), rows)
+            rows.append(("total", "", in_units(total["mean_w"], "W"), "", in_units(total["energy_j"], "J"), basis))
+        lines = [table(("<Rail", "Idle", "Mean", "Max", "Energy", "<"), rows)]
+        if aligned := summary["meter_alignment"]:
+            lines.append(
+                f"The meter is aligned to within {in_units(aligned['uncertainty_s'], 's')}, by {aligned['method']}."
+            )
+        yield "\n".join(lines)
 
 
 def _accelerator_row(each: Summary) -> Sequence[str]:
@@ -42,13 +47,8 @@ def _remarks(each: Summary) -> Iterator[str]:
         yield f"{name} read awake even when idle, so that upper bound says nothing: something holds it out of sleep."
 
 
-def _rail_row(rail: Summary, duration_s: float) -> Sequence[str]:
+def _rail_row(rail: Summary, duration_s: float, idle_w: float | None) -> Sequence[str]:
     is_partial = 0 < rail["covered_s"] < 0.95 * duration_s
     remark = f"over only {in_units(rail['covered_s'], 's')} of the capture" if is_partial else ""
-    return (
-        rail["name"],
-        in_units(rail["mean"], "W"),
-        in_units(rail["max"], "W"),
-        in_units(rail["energy_j"], "J"),
-        remark,
-    )
+    watts = (in_units(value, "W") for value in (idle_w, rail["mean"], rail["max"]))
+    return rail["name"], *watts, in_units(rail["energy_j"], "J"), remark

@@ -51,6 +51,8 @@ def _timed(label: str, of: Summary) -> Iterator[tuple[tuple[str, str], float | N
     for figure in ("mean", "p50", "p99", "first"):
         yield (f"{label} {figure}", "s"), of[f"{figure}_s"]
     yield (f"{label} cores busy", ""), of["cores_busy"]
+    for rail, joules in of["energy_j"].items():
+        yield (f"{label} energy, {rail}", "J"), joules
 
 
 def comparison_table(entries: Sequence[Summary]) -> str:

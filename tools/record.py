@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pyagent.agent import apc
 from pyagent.agent.apc.writer import CaptureWriter, destination
 from pyagent.agent.arguments import Parser, checked, seconds
-from pyagent.tools.client import Busy, Client, Endpoint
+from pyagent.agent.client import Busy, Client, Endpoint
 from pyagent.tools.units import in_units
 from pyagent.wire import documents, notes
 from pyagent.wire.catalogue import parse_events

@@ -22,10 +22,10 @@ Summary = dict[str, Any]
 def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summary | None = None) -> Summary:
     timeline = capture.timeline
     duration_ns = capture.duration_ns
-    counters = list(_counters(capture))
     app_exit = next(iter(capture.notes("app_exit")), {})
     profile = Profile(capture, symbols_folder)
     samples, work = profile.samples, WorkSummary(capture, profile)
+    counters = list(_counters(capture))
     warnings = [note["text"] for note in capture.notes("warning")] + list(work.silent_armnn())
     if profile.unverified_files:
         warnings.append(
@@ -52,6 +52,8 @@ def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summ
         "context_switches": sum(timeline.threads.switches.values()) if has_perf else None,
         "counters": counters,
         "accelerators": list(board_summary.accelerators(capture, counters, benchmark)),
+        "idle_power_w": {rail.name: rail.idle and rail.idle.watts for rail in work.rails},
+        "meter_alignment": work.alignment and work.alignment._asdict(),
         "power_total": board_summary.power_total(capture, counters),
         "functions": profile.functions(samples),
         "switch_functions": profile.functions(timeline.samples_of([LEADER_KEY])),

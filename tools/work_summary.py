@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from pyagent.agent.apc.reader import SavedCapture
+from pyagent.tools.alignment import align_meter
 from pyagent.tools.board_summary import mean_within
+from pyagent.tools.energy import energies, rails
 from pyagent.tools.functions import Profile
+from pyagent.wire.decode.external import Programs
 from pyagent.wire.decode.inferences import Network
 from pyagent.wire.decode.records import pid_of, tid_of
 from pyagent.wire.decode.spans import Spans
@@ -39,11 +42,22 @@ def _timing(spans: Spans) -> Json:
     }
 
 
+def _activity(programs: Programs) -> Spans:
+    """Inferences, or else the calls of the region that has the most: those have the most edges."""
+    if calls := [network.inferences for network in programs.networks if network.inferences.count]:
+        return Spans(*map(np.concatenate, zip(*calls, strict=True))).union()
+    regions = programs.regions
+    commonest = regions.name == np.bincount(regions.name, minlength=1).argmax()
+    return Spans(regions.start_ns[commonest], regions.end_ns[commonest]).union()
+
+
 class WorkSummary:
     def __init__(self, capture: SavedCapture, profile: Profile) -> None:
         self._capture = capture
         self._profile = profile
-        self._programs = capture.timeline.programs
+        self._programs = programs = capture.timeline.programs
+        self.alignment = align_meter(capture, _activity(programs))
+        self.rails = list(rails(capture, self.alignment))
 
     def regions(self) -> list[Json]:
         calls = self._programs.regions
@@ -55,7 +69,13 @@ class WorkSummary:
         ]
         groups.sort(key=lambda group: -int(group[1].lengths_ns.sum()))
         return [
-            {"name": name, "count": spans.count, **_timing(spans), **self._inside(spans, pids, rank)}
+            {
+                "name": name,
+                "count": spans.count,
+                **_timing(spans),
+                **self._inside(spans, pids, rank),
+                **self._energies(spans, pids),
+            }
             for rank, (name, spans, pids) in enumerate(groups)
         ]
 
@@ -73,6 +93,7 @@ class WorkSummary:
                 "inputs": layer.inputs,
                 "count": layer.runs.count,
                 **(times := _timing(layer.runs)),
+                **energies(self.rails, layer.runs, None),  # never pooled: its neighbours are not idle
                 "share_percent": 100 * times["total_s"] / timing["total_s"] if timing["total_s"] else None,
             }
             for layer in network.layers
@@ -80,7 +101,17 @@ class WorkSummary:
         inside = self._inside(network.inferences, np.array([network.pid]), rank)
         inside["remarks"] = [*_backend_remarks(layers), *inside["remarks"]]
         identity = {"pid": network.pid, "process": network.process, "inferences": network.inferences.count}
-        return {**identity, **timing, **inside, "layers": layers}
+        return {
+            **identity,
+            **timing,
+            **inside,
+            **self._energies(network.inferences, np.array([network.pid])),
+            "layers": layers,
+        }
+
+    def _energies(self, calls: Spans, pids: Words) -> Json:
+        samples = self._profile.samples
+        return energies(self.rails, calls, samples.time_ns[np.isin(pid_of(samples.task), pids)] if self.rails else None)
 
     def _inside(self, spans: Spans, pids: Words, rank: int) -> Json:
         """From the samples of these processes, in all their threads, while any of the spans was open."""

@@ -23,9 +23,35 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
         lines = [table(("<Region", "Calls", "Total", *_TIMES), rows)]
         lines += (line for each in regions[:_LOOKED_INTO] for line in _inside(f"Inside {each['name']}", each))
         yield "\n".join([*lines, *(printable(f"{regions[0]['name']}: {remark}") for remark in regions[0]["remarks"])])
+    if summary["idle_power_w"] and (measured := list(_measured(summary, top))):
+        yield _energy_table(summary, measured)
     if markers := summary["markers"]:
         rows = [(in_units(each["time_s"], "s"), each["text"]) for each in markers[:top]]
         yield table(("Time", "<Marker"), rows + [("", f"and {len(markers) - top:,} more")] * (len(markers) > top))
+
+
+def _measured(summary: Summary, top: int) -> Iterator[tuple[str, Summary]]:
+    for index, network in enumerate(summary["networks"]):
+        yield f"network {index}", network
+        yield from ((f"  {layer['name']}", layer) for layer in network["layers"] if any(layer["energy_j"].values()))
+    yield from ((each["name"], each) for each in summary["regions"][:top])
+
+
+def _energy_table(summary: Summary, measured: Sequence[tuple[str, Summary]]) -> str:
+    figures = ("energy_j", "energy_above_idle_j", "energy_uncertainty_j")
+    rows = [
+        (label, rail, *(in_units(of[figure][rail], "J") for figure in figures), of["energy_notes"].get(rail, ""))
+        for label, of in measured
+        for rail in of["energy_j"]
+    ]
+    lines = [table(("<Energy per call", "<Rail", "Total", "Above idle", "+/-", "<"), rows)]
+    for index, network in enumerate(summary["networks"]):
+        if short := [each for each in network["layers"] if each["energy_notes"] and not any(each["energy_j"].values())]:
+            reason = next(iter(short[0]["energy_notes"].values()))
+            lines.append(
+                printable(f"{len(short)} layers of network {index} have no figure: {reason}. Use a faster meter.")
+            )
+    return "\n".join(lines)
 
 
 def _times(of: Summary) -> list[str]:

@@ -16,6 +16,8 @@ ACCELERATOR_MEANINGS = {
 }
 # A rail is the board's whole input, or is known to overlap no other separate rail, or neither.
 RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE = "pyagent_rail", "input", "separate"
+KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, SOURCE_ATTRIBUTE = "pyagent_kind", "pyagent_window_s", "pyagent_source"
+DAQ_KIND = "meter"
 OPTIONAL_ATTRIBUTE = "pyagent_optional"  # having no values is normal for this counter
 
 _KINDS = ("delta", "incident", "absolute", "activity", "constant")
@@ -60,8 +62,12 @@ class Counter(NamedTuple):
         return meaning if kind in ("gpu", "npu", "dsp") and meaning in ACCELERATOR_MEANINGS else ""
 
     @property
+    def is_rail(self) -> bool:
+        return self.unit == "W" and not self.per_cpu and OPTIONAL_ATTRIBUTE not in self.attributes
+
+    @property
     def wants_idle_baseline(self) -> bool:
-        return self.name.startswith("dsp_") and self.accelerator_meaning == "awake"
+        return self.is_rail or (self.name.startswith("dsp_") and self.accelerator_meaning == "awake")
 
     @property
     def is_derived(self) -> bool:

@@ -20,6 +20,11 @@ _FIELDS: dict[str, dict[str, type]] = {
     "launched": {"time_ns": int},
     "stopped": {"duration_ns": int},
     "end": {"data_bytes": int},
+    "daq_clock": {"knots": list, "uncertainty_ns": int, "wobble_ns": int, "is_timestamped": bool},
+    "meter_started": {"time_ns": int},
+    "meter_ready": {"sample": int, "time_ns": int},
+    "meter_missed": {"first": int, "count": int},
+    "clock": {"time_ns": int},
     "addresses": {"files": list},
     "names": {"files": list},
 }

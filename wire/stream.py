@@ -32,6 +32,7 @@ class Command(enum.IntEnum):
     EXIT = 6
     CURRENT_CONFIG = 7
     NAMES = 128  # extension
+    CLOCK = 129  # extension of caiman's protocol
 
 
 class Response(enum.IntEnum):
@@ -118,7 +119,6 @@ class Greeting(NamedTuple):
 _WEB_REQUEST = re.compile(rb"\x16\x03|[^\s\0]+ [^\s\0]+ HTTP/")
 _HOST_GREETING_END = re.compile(rb"(?:^|[\n\r\0])STREAMLINE[\n\r\0]")
 _EXTENSION_LINE = re.compile(rb"(?:^|[\n\r\0])PYAGENT (\d{1,9})[\n\r\0]")
-_AGENT_GREETING = re.compile(rb"GATOR (\d{1,9})\n")
 
 
 class StreamReader:
@@ -131,6 +131,9 @@ class StreamReader:
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
+
+    def discard(self) -> None:
+        self._buffer.clear()
 
     def host_greeting(self) -> Greeting | None:
         head = bytes(self._buffer[:MAX_HANDSHAKE_BYTES])
@@ -146,13 +149,13 @@ class StreamReader:
         extension = _EXTENSION_LINE.search(head, 0, end.end())
         return Greeting(min(int(extension[1]), EXTENSION) if extension else 0)
 
-    def agent_greeting(self) -> Greeting | None:
+    def agent_greeting(self, name: str = "GATOR") -> Greeting | None:
         head = bytes(self._buffer[:16])
-        if greeting := _AGENT_GREETING.match(head):
+        if greeting := re.match(rb"%s (\d{1,8})\n" % name.encode(), head):
             del self._buffer[: greeting.end()]
             return Greeting(int(greeting[1]))
         if b"\n" in head or len(head) == 16:
-            raise WireError(f"it greets with {head!r}, so it is not a gator agent")
+            raise WireError(f"it greets with {head!r}, so it is not a {name.lower()} agent")
         return None
 
     def message(self) -> Message | None:

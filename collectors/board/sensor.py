@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyagent.collectors.base import Gap, Pace, Readings, read_bytes, read_text
 from pyagent.collectors.board.kinds import Kind, Scale
 from pyagent.collectors.polled import FileReader, Polled, Reader, why_unreadable
-from pyagent.wire.catalogue import Counter
+from pyagent.wire.catalogue import KIND_ATTRIBUTE, SOURCE_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter
 
 FAST_HZ = 100
 ONLY = ""  # the name of the figure of a sensor that has just one
@@ -60,9 +60,9 @@ class Sensor(NamedTuple):
             "display": "average",
             "rendering_type": "line",
             "series_composition": "overlay",
-            "pyagent_kind": self.kind.name,
-            "pyagent_window_s": f"{max(self.window_s, self.period_s):g}",
-            "pyagent_source": self.paths[0],
+            KIND_ATTRIBUTE: self.kind.name,
+            WINDOW_ATTRIBUTE: f"{max(self.window_s, self.period_s):g}",
+            SOURCE_ATTRIBUTE: self.paths[0],
         }
         return counter._replace(
             multiplier=1 / _SCALES[counter.unit].steps,

@@ -225,6 +225,8 @@ class PerfCollector(Collector):
         if self._run.sampling.system_wide:  # a CPU's own events end with it
             self._events.discard(self._events.places & {(event.ANY, cpu)})
             self._attach([event.ANY], [cpu] if is_online else [])
+            if is_online:  # what was mapped there in the moment before we returned went unseen
+                self._stack.callback(asyncio.create_task(self._describe(all_pids())).cancel)
 
     def flush(self) -> None:
         if self._drain is None:

@@ -1,6 +1,6 @@
 """Stretches of time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class Spans(NamedTuple):
         start, reach = self.start_ns[order], np.maximum.accumulate(self.end_ns[order])
         opens = np.append(True, start[1:] > reach[:-1])[: len(start)]
         return Spans(start[opens], reach[np.roll(opens, -1)])
+
+    def padded(self, margin_ns: int) -> "Spans":
+        return Spans(self.start_ns - margin_ns, self.end_ns + margin_ns).union()
+
+    def time_within(self, until_ns: Any) -> Any:
+        """Of spans that are in order and do not overlap: how much of them lies before each of these times."""
+        after = np.cumsum(self.lengths_ns)
+        return np.interp(until_ns, np.stack(self, 1).ravel(), np.stack([after - self.lengths_ns, after], 1).ravel())
 
     def contains(self, time_ns: Words) -> Mask:
         joined = self.union()

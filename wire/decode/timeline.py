@@ -84,6 +84,7 @@ class _Decoder:
         self._origin_ns = self._monotonic_origin_ns = 0
         self._external = ExternalStreams(self._timeline.lost)
         self._has_data = False
+        self._listed_ns = _BEFORE_THE_CAPTURE  # processes are listed at the start, and again when a CPU returns
         self._attrs: dict[int, Attr] = {}
         self._keys_by_id: dict[int, int] = {}
         self._formats: dict[int, dict[str, Field]] = {}
@@ -156,16 +157,15 @@ class _Decoder:
         elif code == Attrs.FORMAT:
             tracepoint, self._formats[tracepoint] = perf.parse_format(message)
         elif code == Attrs.MAPS:
-            timeline.changes += (
-                Change(_BEFORE_THE_CAPTURE, message.pid, m) for m in parse_maps(message.pid, message.text)
-            )
+            timeline.changes += (Change(self._listed_ns, message.pid, m) for m in parse_maps(message.pid, message.text))
         elif code == Attrs.COMM:
-            self._namings.append((_BEFORE_THE_CAPTURE, message.tid, decode(message.name)))
+            self._namings.append((self._listed_ns, message.tid, decode(message.name)))
         elif code == Attrs.KALLSYMS:
             timeline.kallsyms = message
         elif code in (Attrs.ONLINE, Attrs.OFFLINE):
             if code == Attrs.OFFLINE or self._has_data:  # a capture opens by listing the CPUs that are online
                 timeline.cpu_changes.append((message.time, message.cpu, code == Attrs.ONLINE))
+                self._listed_ns = message.time
             self._decode_batch(message.cpu)
             timeline.threads.restart(message.cpu)
         elif code == Attrs.COUNTERS:

@@ -1,4 +1,4 @@
-"""A client of pyagent or gatord."""
+"""A client of pyagent or gatord, or of a meter's server, which has the same framing."""
 
 import asyncio
 import contextlib
@@ -38,12 +38,12 @@ class Endpoint(NamedTuple):
     port: int | None  # None: the Unix socket on this machine
 
     @classmethod
-    def parse(cls, text: str) -> "Endpoint":
+    def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> "Endpoint":
         """HOST, HOST:PORT, an IPv6 address, [IPV6]:PORT or `uds`."""
         if text == "uds":
             return cls(text, None)
         found = re.fullmatch(r"\[(.+)\](?::(\d{1,5}))?|([^:/\s]+)(?::(\d{1,5}))?|([0-9a-fA-F.]*:.*:[^/]*)", text)
-        port = int(found[2] or found[4] or DEFAULT_PORT) if found else 0
+        port = int(found[2] or found[4] or default_port) if found else 0
         if not found or not 0 < port < 1 << 16:
             raise ValueError(f"{text!r} is not HOST or HOST:PORT")
         return cls(found[1] or found[3] or found[5], port)
@@ -56,10 +56,10 @@ class Client:
     def __init__(self, endpoint: Endpoint, link: Link) -> None:
         self.endpoint = endpoint
         self.hello: Note | None = None  # from pyagent, ahead of its first answer
-        self._link = link
+        self.link = link
 
     @classmethod
-    async def connect(cls, endpoint: Endpoint) -> "Client":
+    async def connect(cls, endpoint: Endpoint, name: str = "GATOR", servers: str = "pyagent or gatord") -> "Client":
         link = Link(MAX_RESPONSE_BYTES)
         try:
             if endpoint.port is not None:
@@ -70,34 +70,41 @@ class Client:
                 raise OSError("this system has no Unix sockets")
             await asyncio.wait_for(connecting, CONNECT_S)
             link.write(HOST_GREETING)
-            if await asyncio.wait_for(link.receive(link.reader.agent_greeting), CONNECT_S) is None:
-                raise WireError("it closed the connection, so it is not a gator agent")
+            if await asyncio.wait_for(link.receive(lambda: link.reader.agent_greeting(name)), CONNECT_S) is None:
+                raise WireError("it closed the connection")
         except (OSError, UnicodeError, WireError, asyncio.TimeoutError) as error:
-            raise Failure(f"cannot connect to {endpoint}: {_why(error)}. Is pyagent or gatord running there?") from None
+            raise Failure(f"cannot connect to {endpoint}: {_why(error)}. Is {servers} running there?") from None
         return cls(endpoint, link)
 
     def send(self, command: Command, body: bytes = b"") -> None:
         with contextlib.suppress(ConnectionError):  # the next receive tells, after any last words
-            self._link.write(Message(command, body).encode())
+            self.link.write(Message(command, body).encode())
 
     async def receive(self, silence_s: float = SILENCE_S, ping: bool = False) -> Message:
         """Pings go out only into silence: one that crosses gatord's close would reset what is still unread."""
-        link, began = self._link, self._link.loop.time()
+        link, began = self.link, self.link.loop.time()
         message = link.reader.message()
         while message is None:
             try:
-                if (message := await asyncio.wait_for(link.receive(link.reader.message), _PING_S)) is None:
-                    raise Failure(f"the connection to {self.endpoint} was lost")
+                message = await asyncio.wait_for(self.next_message(), _PING_S)
             except asyncio.TimeoutError:
                 silent_s = link.loop.time() - max(began, link.heard_at)
                 if silent_s >= silence_s:
                     raise Failure(f"{self.endpoint} has been silent for {silent_s:.0f} s") from None
                 if ping and silent_s >= _PING_S / 2:
                     self.send(Command.PING)
+        self.raise_if_error(message)
+        return message
+
+    async def next_message(self) -> Message:
+        if (message := await self.link.receive(self.link.reader.message)) is None:
+            raise Failure(f"the connection to {self.endpoint} was lost")
+        return message
+
+    def raise_if_error(self, message: Message) -> None:
         if message.code == Response.ERROR:
             text = " ".join(message.body.decode(errors="replace").split())
             raise (Busy if BUSY in text else Failure)(f"{self.endpoint} says: {text}")
-        return message
 
     async def _ask(self, command: Command, body: bytes, expected: Response) -> bytes:
         self.send(command, body)
@@ -133,7 +140,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._link.transport.abort()
+        self.link.transport.abort()
 
 
 def _why(error: Exception) -> str:

@@ -1,0 +1,1 @@
+"""`--daq`: power from a meter on another machine, on this board's clock."""

@@ -1,0 +1,98 @@
+"""The samples of one connection to a meter, as block counter frames."""
+
+import collections
+from collections.abc import Mapping
+
+import numpy as np
+
+from pyagent.agent.daq.timebase import WINDOW_NS, Estimate, TimeBase
+from pyagent.collectors.base import Run
+from pyagent.wire.caiman import Column, Layout
+from pyagent.wire.frames import TIME_KEY, Frame, build_frame
+from pyagent.wire.words import pack_words
+
+_FRAME_WORDS = 1 << 17
+
+
+class Segment:
+    """Samples are stamped with what is known when they arrive. Notes correct those stamps once more is known."""
+
+    def __init__(self, run: Run, layout: Layout, keys: Mapping[Column, int], time_base: TimeBase) -> None:
+        self.time_base = time_base
+        self.rate_hz = layout.rate_hz
+        self.last_stamp_ns = 0
+        self._run = run
+        self._layout = layout
+        self._sample_bytes = len(layout.columns) * layout.value_bytes
+        self._keys = {place: keys[column] for place, column in enumerate(layout.columns) if column and column in keys}
+        self._waiting = bytearray()
+        self._stamped = 0
+        self._missing: list[tuple[int, int]] = []
+        self._uncorrected: collections.deque[tuple[int, int]] = collections.deque()  # sample and its stamp
+
+    @property
+    def received(self) -> int:
+        return self._stamped + len(self._waiting) // self._sample_bytes
+
+    def feed(self, data: bytes) -> None:
+        self._waiting += data
+
+    def leave_out(self, first: int, count: int) -> None:
+        """The server only repeated a sample in their place."""
+        self._missing.append((first, first + count))
+        self._run.output.count_lost("daq_samples", count)
+
+    def flush(self, until_ns: int = 1 << 62) -> None:
+        first, end = self._stamped, self.received
+        if first == end or not self.time_base.has_samples:
+            return
+        estimate, numbers = self.time_base.estimate(), np.arange(first, end)
+        knots = np.array(self._knots(estimate, first, end - 1))
+        stamps = np.interp(numbers, knots[:, 0], knots[:, 1]).astype(np.int64)
+        raw = bytes(self._waiting[: (end - first) * self._sample_bytes])
+        del self._waiting[: len(raw)]
+        self._stamped, self.last_stamp_ns = end, int(stamps[-1])
+        kept = stamps <= until_ns
+        for begin, stop in self._missing:
+            kept &= (numbers < begin) | (numbers >= stop)
+        self._missing = [each for each in self._missing if each[1] > end]
+        # Only caiman's 4-byte values can be negative, and only from our server.
+        values = np.frombuffer(raw, "<i4" if self._layout.value_bytes == 4 else f"<u{self._layout.value_bytes}")
+        rows = np.empty((end - first, 2 + 2 * len(self._keys)), np.int64)
+        rows[:, 0], rows[:, 1], rows[:, 2::2] = TIME_KEY, stamps, list(self._keys.values())
+        rows[:, 3::2] = values.reshape(end - first, -1)[:, list(self._keys)]
+        rows = rows if kept.all() else rows[kept]
+        for at in range(0, len(rows), per_frame := _FRAME_WORDS // rows.shape[1]):
+            pairs = pack_words(rows[at : at + per_frame].tobytes())
+            self._run.output.send_or_drop(build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": pairs}))
+        self.correct(estimate, before_ns=self.last_stamp_ns - WINDOW_NS // 2)
+
+    def _knots(self, estimate: Estimate, first: int, last: int) -> list[tuple[int, int]]:
+        """Stamps run on from the last one towards the newest estimate, and never backwards."""
+        is_first = not self._stamped
+        previous = (
+            (first, estimate.time_ns(first) - self._run.origin_ns) if is_first else (first - 1, self.last_stamp_ns)
+        )
+        soonest_ns = previous[1] + round((last - previous[0]) * 0.5e9 / self.rate_hz)
+        knots = [previous, (last, max(estimate.time_ns(last) - self._run.origin_ns, soonest_ns))]
+        new = knots if is_first else knots[1:]
+        self._uncorrected += new
+        self._note(estimate, [(stamp, estimate.time_ns(sample) - self._run.origin_ns) for sample, stamp in new])
+        return knots
+
+    def correct(self, estimate: Estimate, before_ns: int = 1 << 62) -> None:
+        due = []
+        while self._uncorrected and self._uncorrected[0][1] < before_ns:
+            sample, stamp_ns = self._uncorrected.popleft()
+            due.append((stamp_ns, estimate.time_ns(sample) - self._run.origin_ns))
+        if due:
+            self._note(estimate, due)
+
+    def _note(self, estimate: Estimate, knots: list[tuple[int, int]]) -> None:
+        figures = {"uncertainty_ns": round(estimate.uncertainty_ns), "wobble_ns": round(estimate.wobble_ns)}
+        self._run.output.note({"type": "daq_clock", "knots": knots, **figures, "is_timestamped": bool(estimate.offset)})
+
+    def finish(self, until_ns: int = 1 << 62) -> None:
+        self.flush(until_ns)
+        if self.time_base.has_samples:
+            self.correct(self.time_base.estimate())

@@ -1,0 +1,134 @@
+"""Joules per call, against meters and sensors whose true power is known."""
+
+import os
+import sys
+from pathlib import Path
+
+import boards
+import numpy as np
+import pytest
+from support import ROOT, by_name, capture, frames_of, pyagent
+
+from pyagent.agent.apc.reader import SavedCapture
+from pyagent.tools.alignment import align_meter
+from pyagent.wire.decode.spans import Spans
+from pyagent.wire.frames import Frame, parse_frame
+
+IDLE_W, ACTIVE_W, PERIOD_NS = 2, 6, 100_000 / (1 + 100e-6)  # of programs/following_meter.py
+RAIL = "power_daq0"
+CALLS = """
+import mmap, sys, time
+from pyagent.tools.annotate import region
+now = lambda: time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+with open("edges", "r+b") as file:
+    edges = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+for call in range(1000):
+    with region("predict"):
+        edges[2 * call] = began = now()
+        while now() < began + 1_000_000:
+            pass
+        edges[2 * call + 1] = now()
+    if pause_s := float(sys.argv[1]):
+        time.sleep(pause_s)
+"""
+# The board's sensor shows 5 W while the calls last, and 2 W otherwise.
+ON_BOARD = """
+import sys, time
+from pyagent.tools.annotate import region
+def draw(milliwatts):
+    with open("board/sys/class/hwmon/hwmon0/power1_input", "r+") as file:
+        file.write(f"{milliwatts}000")
+def spin(seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        pass
+count, length_s, other_work_s = map(float, sys.argv[1:])
+draw(5000)
+for _ in range(int(count)):
+    with region("predict"):
+        spin(length_s)
+    spin(other_work_s)
+draw(2000)
+time.sleep(0.1)
+"""
+
+
+@pytest.fixture
+def meter(daemon):
+    Path("edges").write_bytes(bytes(16_000))
+    return lambda *flags: daemon(ROOT / "tests/programs/following_meter.py", *flags, program=sys.executable)
+
+
+def true_error_s(activity):
+    """The most by which any sample is misplaced, once the report has aligned them."""
+    saved = SavedCapture("x.apc")
+    alignment = align_meter(saved, activity(saved.timeline.programs.regions))
+    origin_ns = next(
+        fields[0][1].monotonic_raw for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.SUMMARY
+    )
+    time_ns = next(series.time_ns for key, series in saved.timeline.series.items() if saved.counters[key].name == RAIL)
+    truth_ns = int(Path("first_sample").read_text()) - origin_ns + PERIOD_NS * np.arange(len(time_ns))
+    return np.abs(time_ns - truth_ns).max() / 1e9, alignment
+
+
+def no_edges(regions):
+    return Spans(regions.start_ns[:0], regions.end_ns[:0])
+
+
+@pytest.mark.parametrize("pause_s", [0.002, 0])
+@pytest.mark.parametrize("server", ["ours", "plain"])
+def test_a_region_of_one_millisecond(meter, server, pause_s):
+    meter(server)
+    (region,) = capture("--daq", "localhost", "--app", sys.executable, "-c", CALLS, pause_s)["regions"]
+    seconds = np.diff(np.fromfile("edges", np.int64).reshape(-1, 2)).mean() / 1e9
+    assert region["energy_j"][RAIL] == pytest.approx(ACTIVE_W * seconds, rel=0.03)
+    assert region["energy_above_idle_j"][RAIL] == pytest.approx((ACTIVE_W - IDLE_W) * seconds, rel=0.03)
+    assert abs(region["energy_j"][RAIL] - ACTIVE_W * seconds) <= region["energy_uncertainty_j"][RAIL]
+    for activity in (no_edges, lambda regions: Spans(regions.start_ns, regions.end_ns)):
+        error_s, alignment = true_error_s(activity)
+        assert error_s <= alignment.uncertainty_s
+    assert server == "ours" or "edges" in alignment.method
+    assert "Energy per call" in pyagent("report", "x.apc").stdout
+
+
+def test_a_minute_through_our_server_lines_up(meter):
+    if not os.environ.get("CI"):
+        pytest.skip("takes a minute, so it runs only with CI=true")
+    meter()
+    pyagent("-o", "x.apc", "--daq", "localhost", "-r", "none", "-C", RAIL, "--app", "sleep", 60)
+    assert true_error_s(no_edges)[0] < 0.0002
+
+
+def test_inferences_and_the_layers_that_are_long_enough(daemon, armnn):
+    Path("meter.csv").write_text("Power (W)\n3\n3\n")
+    daemon("daq", "--device", "replay", "meter.csv", "--rate", 10_000)
+    (network,) = capture("--daq", "localhost", "--app", armnn("mnist", str(ROOT / "examples/mnist/mnist.cpp")), 0, 80)[
+        "networks"
+    ]
+    layers = by_name(network["layers"])
+    for each in (network, layers["conv2"]):
+        assert each["energy_j"][RAIL] == pytest.approx(3 * each["mean_s"], rel=0.01)
+    assert layers["softmax"]["energy_j"][RAIL] is None
+    assert "shorter than" in layers["softmax"]["energy_notes"][RAIL]
+
+
+@pytest.mark.parametrize(
+    ("calls", "note"),
+    [
+        ((1000, 0.001, 0), "pooled"),
+        ((1, 0.6, 0), None),
+        ((3, 0.001, 0), "back to back"),
+        ((400, 0.001, 0.001), "other work"),
+    ],
+)
+def test_a_boards_slow_sensor(calls, note):
+    boards.lay_out("imx8mp")
+    Path("board/sys/class/hwmon/hwmon0/power1_input").write_text("2000000\n")
+    (region,) = capture("--root", "board", "--app", sys.executable, "-c", ON_BOARD, *calls)["regions"]
+    assert note in region["energy_notes"]["power_ina226"] if note else not region["energy_notes"]
+    joules = [region[figure]["power_ina226"] for figure in ("energy_j", "energy_above_idle_j")]
+    assert joules == (
+        pytest.approx([5 * region["mean_s"], 3 * region["mean_s"]], rel=0.03)
+        if note in ("pooled", None)
+        else [None] * 2
+    )

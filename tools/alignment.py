@@ -1,0 +1,85 @@
+"""Moves a meter's samples to where they belong: by the agent's corrections, then by the workload's own edges."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyagent.agent.apc.reader import SavedCapture
+from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE
+from pyagent.wire.decode.series import Series
+from pyagent.wire.decode.spans import Spans
+
+_SIGNIFICANT_SIGMAS, _PLAUSIBLE_SIGMAS = 10, 5
+_MOST_SAMPLES = 1 << 21  # that are searched for edges
+
+
+class Alignment(NamedTuple):
+    method: str
+    uncertainty_s: float
+    shift_s: float = 0
+
+
+def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
+    """Changes the capture's series. `activity` is when the workload is known to have run."""
+    knots = {stamp: (time_ns, note) for note in capture.notes("daq_clock") for stamp, time_ns in note["knots"]}
+    all_series = capture.timeline.series
+    keys = [
+        key
+        for key, each in capture.counters.items()
+        if each.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND and key in all_series
+    ]
+    if not knots or not keys:
+        return None
+    stamps = sorted(knots)
+    corrections = [knots[stamp][0] - stamp for stamp in stamps]
+    uncertainty_ns, wobble_ns = (
+        max(note[figure] for _, note in knots.values()) for figure in ("uncertainty_ns", "wobble_ns")
+    )
+    stamped = all_series[keys[0]].time_ns  # every column of a meter has the same times
+    time_ns = np.maximum.accumulate(stamped + np.interp(stamped, stamps, corrections).astype(np.int64))
+    method = "the server's timestamps" if all(note["is_timestamped"] for _, note in knots.values()) else "arrival times"
+    alignment = Alignment(method, uncertainty_ns / 1e9)
+    # Each connection has a latency of its own, so one shift cannot serve a capture with gaps.
+    if activity.count and not any(gap["counter"] == capture.counters[keys[0]].name for gap in capture.gaps()):
+        for key in (key for key in keys if capture.counters[key].unit == "W"):
+            edges = _best_shift(all_series[key]._replace(time_ns=time_ns), activity, uncertainty_ns)
+            if edges and (better_s := (edges[1] + wobble_ns) / 1e9) < alignment.uncertainty_s:
+                alignment = Alignment(f"{method} and the workload's edges", better_s, edges[0] / 1e9)
+    time_ns += round(alignment.shift_s * 1e9)
+    for key in keys:
+        if len(all_series[key].time_ns) == len(time_ns):
+            all_series[key] = all_series[key]._replace(time_ns=time_ns)
+    return alignment
+
+
+def _best_shift(power: Series, activity: Spans, most_ns: float) -> tuple[float, float] | None:
+    """The shift that puts the most power inside the activity, and how far off it may be. None if no edges show."""
+    step_ns = float(np.median(np.diff(power.time_ns))) if len(power.time_ns) > 100 else 0
+    if step_ns <= 0:
+        return None
+    reach = int(most_ns / step_ns) + 2
+    begin_ns = max(float(power.time_ns[0]), float(activity.start_ns[0]) - 2 * reach * step_ns - 1e8)
+    grid = begin_ns + step_ns * np.arange(min(int((power.time_ns[-1] - begin_ns) / step_ns), _MOST_SAMPLES))
+    if len(grid) < 4 * reach:
+        return None
+    level = np.interp(grid, power.time_ns, power.value)
+    active = (activity.time_within(grid + step_ns / 2) - activity.time_within(grid - step_ns / 2)) / step_ns
+    level, active = level - level.mean(), active - active.mean()
+    shifts = np.arange(-reach, reach + 1)
+    score, likeness = _correlation(active, level), _correlation(active, active)
+    best = int(shifts[score[shifts].argmax()])
+    if likeness[0] <= 0 or score[best] <= 0:
+        return None
+    noise = np.sqrt(max(level @ level - score[best] ** 2 / likeness[0], 0) / len(level))
+    if score[best] < _SIGNIFICANT_SIGMAS * noise * np.sqrt(likeness[0]):
+        return None
+    # A regular workload fits almost as well a whole period away. Only where the two differ can noise mislead.
+    doubt = _PLAUSIBLE_SIGMAS * noise * np.sqrt(2 * np.maximum(likeness[0] - likeness[shifts - best], 0))
+    plausible = shifts[score[shifts] >= score[best] - doubt]
+    return best * step_ns, (np.abs(plausible - best).max() + 1) * step_ns
+
+
+def _correlation(first: Any, second: Any) -> Any:
+    """At index k, the sum of first[i + k] * second[i]. Negative indexes work."""
+    size = 1 << (2 * len(first)).bit_length()
+    return np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size).conj(), size)
