@@ -229,12 +229,12 @@ class Capture:
     async def _end(self) -> None:
         try:
             await self._poller.stop()
-            duration_ns = self._elapsed_ns()
+            self._run.end_ns = now_ns()
             for collector in self._selection.by_collector:
                 with self._isolating(collector):
                     await collector.stop()
             self._collectors = []
-            self._outbox.note({"type": "stopped", "duration_ns": duration_ns})
+            self._outbox.note({"type": "stopped", "duration_ns": self._run.end_ns - self._run.origin_ns})
             self._outbox.flush()
         finally:
             if self._program is not None:

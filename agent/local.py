@@ -51,7 +51,7 @@ async def _add_names(writer: CaptureWriter, capture: Capture, roots: list[str]) 
     from pyagent.agent.apc.reader import SavedCapture
     from pyagent.agent.symbols.worker import find_names
 
-    wanted = await asyncio.to_thread(lambda: SavedCapture(writer.path).timeline.sampled_offsets())
+    wanted = await asyncio.to_thread(lambda: SavedCapture(writer.path, only_perf=True).timeline.sampled_offsets())
     try:
         writer.note(await find_names(wanted, capture.mapped_files, roots))
     except Failure as error:

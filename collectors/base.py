@@ -146,6 +146,7 @@ class Run:
     pids: Sequence[int] = ()  # running processes to attach to
     launched_pid: int | None = None  # forked, and held before its exec until every collector has started
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
+    end_ns: int = 0  # likewise; set before stop
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
 

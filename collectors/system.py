@@ -44,8 +44,8 @@ class SystemCollector(PolledCollector):
         yield PolledFile("/proc/stat", _CpuLoad(), [_CPU_BUSY], period_s=0.1)  # it counts in 10 ms ticks
         yield PolledFile("/proc/meminfo", _parse_memory, [_MEMORY_USED, *_MEMORY.values()])
         yield PolledFile("/proc/net/dev", functools.partial(_parse_network, Growth()), [_NET_RX, _NET_TX])
-        yield PolledFile("/proc/diskstats", _DiskTotals(), [_DISK_READ, _DISK_WRITE])
         disks = [disk for disk, *_ in _DISK_LINE.findall(read_bytes(self.locate("/proc/diskstats")))]
+        yield PolledFile("/proc/diskstats", _DiskTotals(), [_DISK_READ, _DISK_WRITE], default=bool(disks))
         counters = [counter for disk in disks for counter in _disk_counters(disk)]
         yield PolledFile("/proc/diskstats", functools.partial(_parse_each_disk, Growth()), counters, default=False)
 

@@ -70,6 +70,12 @@ def test_a_capture_of_format_1_opens_whole():
     assert [gap["counter"] for gap in summary["gaps"]] == ["filesystem_broken"]
 
 
+def test_the_suffix_may_be_left_out_even_beside_a_program_of_that_name():
+    shutil.copytree(DATA / "format-1.apc", "x.apc")
+    Path("x").touch()
+    assert report("x")["complete"]
+
+
 def test_a_newer_format_is_refused_by_name():
     shutil.copytree(DATA / "format-1.apc", "x.apc")
     Path("x.apc/pyagent.jsonl").write_text('{"type":"begin","version":999}\n')

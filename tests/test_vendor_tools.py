@@ -150,6 +150,11 @@ def test_runtimes_side_by_side_with_memory_and_its_meaning():
     assert "-l detailed" in dsp["fallback"]["reason"]
 
 
+def test_json_on_one_long_line():
+    whole = json.loads((BUILT / "snpe_bench-basic.json").read_text())
+    assert explain_text(json.dumps({"note": "x" * 10_000, **whole})) == explain_file(BUILT / "snpe_bench-basic.json")
+
+
 def test_fallback_names_its_layers():
     fallback = explain_file(BUILT / "snpe_bench-detailed-fallback.csv")["runs"][0]["fallback"]
     assert (fallback["layers"], fallback["time_share_percent"]) == (["detection_out"], pytest.approx(75))

@@ -87,6 +87,13 @@ class Region:
                 with self:
                     return await function(*arguments, **keywords)
 
+        elif inspect.isasyncgenfunction(function):
+
+            async def in_region(*arguments: Any, **keywords: Any) -> Any:  # type: ignore[misc]
+                with self:
+                    async for item in function(*arguments, **keywords):
+                        yield item
+
         elif inspect.isgeneratorfunction(function):
 
             def in_region(*arguments: Any, **keywords: Any) -> Any:  # type: ignore[misc]
@@ -296,7 +303,7 @@ class _Sender:
 
     def _serve(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program's own threads
-        with contextlib.suppress(OSError):  # the program closed our descriptors
+        with contextlib.suppress(OSError, ValueError):  # the program closed our descriptors
             while True:
                 if self._data is not None:
                     self._flush_until_closed(self._data)

@@ -14,7 +14,7 @@ SIGN = r"avg \((?:us|kB)\)|\"Execution_Data\""
 
 _TITLE = re.compile(r"\b(\w+?)_(timing|mem)\s*\(\d+ runs?", re.IGNORECASE)
 _HEADING = re.compile(r"(avg|max|min|std_dev)\s*\((us|kB)\)|runtime|resources", re.IGNORECASE)
-_SEPARATOR = re.compile(r"avg \(\w+\)(.*?)max \(", re.IGNORECASE)
+_SEPARATOR = re.compile(r"avg \(\w+\)(.{0,20}?)max \(", re.IGNORECASE)
 _FACTORS = {"timing": 1e-6, "mem": 1024}
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pyagent.collectors.vendor.formats import FORMATS, Format, clean
+from pyagent.collectors.vendor.formats import FORMATS, MAX_LINE_CHARACTERS, Format, without_terminal_codes
 from pyagent.collectors.vendor.memory_rows import MEMORY_ROWS
 from pyagent.tools import bench_tables
 from pyagent.tools.bench_tables import Table
@@ -43,7 +43,7 @@ def explain_file(path: str) -> Json:
         if len(raw) > MAX_FILE_BYTES:
             raise Failure(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         text = unicodedata.normalize("NFKC", raw.decode("utf-8-sig", "replace"))  # pasting brings no-break spaces
-        return _explain_text("\n".join(map(clean, text.splitlines())) + "\n")
+        return _explain_text("\n".join(without_terminal_codes(text).splitlines()) + "\n")
     except (OSError, Failure) as error:
         raise Failure(f"{path}: {explain(error)}") from None
 
@@ -142,7 +142,7 @@ def _printed_runs(layout: Format, text: str) -> Iterator[Json]:
     parse = layout.new_parser()
     runs: list[dict[str, tuple[float, str]]] = [{}]
     for line in text.splitlines():
-        figures = dict(parse(line))
+        figures = dict(parse(line[:MAX_LINE_CHARACTERS]))
         if (
             layout.name == "snpe_throughput"
             and "throughput" not in runs[-1]

@@ -173,7 +173,7 @@ class _Recording:
     async def _finish(self, client: Client, writer: CaptureWriter) -> None:
         from pyagent.agent.apc.reader import SavedCapture
 
-        capture = SavedCapture(self._path)
+        capture = SavedCapture(self._path, only_perf=True)
         if client.hello and client.hello["symbols"]:
             try:
                 for note in await client.ask_for_names(capture.timeline.sampled_offsets()):

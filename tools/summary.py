@@ -127,7 +127,7 @@ def _statistics(counter: Counter, series: Series | None, duration_ns: int) -> Su
     mean = np.average(series.value.astype(np.float64), weights=weights)
     figures |= {"count": len(series.value), "min": lowest, "mean": scaled(mean), "max": highest}
     if counter.is_growth:
-        figures["total"] = scaled(series.value.sum())
+        figures["total"] = scaled(series.value.sum(dtype=np.int64))
     return figures
 
 

@@ -47,7 +47,7 @@ def _activity(programs: Programs) -> Spans:
     if calls := [network.inferences for network in programs.networks if network.inferences.count]:
         return Spans(*map(np.concatenate, zip(*calls, strict=True))).union()
     regions = programs.regions
-    commonest = regions.name == np.bincount(regions.name, minlength=1).argmax()
+    commonest = regions.name == np.bincount(regions.name.astype(np.intp), minlength=1).argmax()
     return Spans(regions.start_ns[commonest], regions.end_ns[commonest]).union()
 
 

@@ -12,16 +12,22 @@ from pyagent.wire.configuration import Choice
 from pyagent.wire.decode.timeline import decode_frames
 from pyagent.wire.documents import Captured, parse_captured
 from pyagent.wire.errors import Failure, WireError, explain
+from pyagent.wire.frames import Frame
 from pyagent.wire.notes import Note
 from pyagent.wire.stream import MAX_RESPONSE_BYTES
 from pyagent.wire.version import EXTENSION
 
 T = TypeVar("T")
 
+_NOT_PERF = (Frame.BLOCK_COUNTER, Frame.EXTERNAL)
+
 
 class SavedCapture:
-    def __init__(self, name: str) -> None:
-        self.path = Path(name if os.path.lexists(name) or not os.path.isdir(f"{name}.apc") else f"{name}.apc")
+    def __init__(self, name: str, only_perf: bool = False) -> None:
+        """`only_perf` leaves out counter values and programs' streams, which can be most of a capture."""
+        self.path = Path(
+            f"{name}.apc" if os.path.isdir(f"{name}.apc") and not os.path.isfile(f"{name}/{apc.DATA}") else name
+        )
         self._whole_bytes = 0
         try:
             data_bytes = (self.path / apc.DATA).stat().st_size
@@ -30,7 +36,8 @@ class SavedCapture:
             self.captured = captured or Captured(0, {})
             self.counters = _counters_by_key(self.captured, self._document(apc.EVENTS, parse_events) or [])
             stream_pids = {note["id"]: note["pid"] for note in self.notes("stream")}
-            self.timeline = decode_frames(self._frames(data_bytes), self.counters, stream_pids)
+            frames = (frame for frame in self._frames(data_bytes) if not (only_perf and frame[0] in _NOT_PERF))
+            self.timeline = decode_frames(frames, self.counters, stream_pids)
         except (FileNotFoundError, NotADirectoryError):
             problem = (
                 f"has no file {apc.DATA}" if self.path.is_dir() else "is not a folder" if self.path.exists() else ""

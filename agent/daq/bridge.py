@@ -19,7 +19,7 @@ _UNITS = {caiman.POWER: "W", caiman.VOLTAGE: "V", caiman.CURRENT: "A"}
 _FIRST_SAMPLE_S = 15  # NI's older driver takes up to 8 s
 _SILENCE_NS = 1_500_000_000
 _RECONNECT_S = 0.5
-_LAST_BURST_S = 0.5
+_CLOSE_S = 0.5
 _CLOCK_S, _FIRST_CLOCK_S, _FIRST_CLOCKS = 0.1, 0.01, 30
 _REST_S = 0.02  # caiman relays a probe in hundreds of messages a second
 
@@ -147,7 +147,7 @@ class DaqCollector(Collector):
     def _begin_gap(self, reason: str) -> None:
         start_ns = now_ns() - self._run.origin_ns
         if self._segment is not None:
-            self._flush_segment(self._segment)
+            self._end_gap(self._segment)
             self._segment.finish()
             start_ns = self._segment.last_stamp_ns or start_ns
         self._disconnect()
@@ -160,37 +160,36 @@ class DaqCollector(Collector):
             self._client.close()
         self._client = self._segment = None
 
-    def _flush_segment(self, segment: Segment) -> None:
+    def _end_gap(self, segment: Segment) -> None:
         if self._is_in_gap and segment.received and segment.time_base.has_samples:
             self._is_in_gap, end_ns = False, segment.time_base.estimate().time_ns(0) - self._run.origin_ns
             for each in self._chosen:
                 self._run.output.note({"type": "gap_end", "counter": each.counter.name, "end_ns": end_ns})
-        segment.flush()
 
     def flush(self) -> None:
         if self._segment is None or self._client is None:
             return
-        self._flush_segment(self._segment)
+        self._end_gap(self._segment)
+        self._segment.flush()
         if now_ns() > self._silent_at_ns:
             self._begin_gap(f"{self._meter.endpoint} fell silent")
 
     async def stop(self) -> None:
         if self._task is None:
             return
-        end_ns, segment = now_ns(), self._segment
-        if segment is not None:
-            self._flush_segment(segment)
+        end_ns, segment = self._run.end_ns, self._segment
         while segment is not None and segment is self._segment and not self._covers(segment, end_ns):
-            if now_ns() - end_ns > _LAST_BURST_S * 1e9:
+            if now_ns() > min(self._silent_at_ns, end_ns + 2 * _SILENCE_NS):
                 self._begin_gap(f"{self._meter.endpoint} fell silent")
             await asyncio.sleep(0.01)
         self._task.cancel()
         await asyncio.gather(self._task, return_exceptions=True)
         if self._segment is not None and self._client is not None:
+            self._end_gap(self._segment)
             self._segment.finish(until_ns=end_ns - self._run.origin_ns)
             self._client.send(Command.STOP)  # just hanging up would leave a probe streaming
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._client.link.until_closed(), _LAST_BURST_S)
+                await asyncio.wait_for(self._client.link.until_closed(), _CLOSE_S)
         self._disconnect()
 
     def _covers(self, segment: Segment, time_ns: int) -> bool:

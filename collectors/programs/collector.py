@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
-from pyagent.collectors.base import Chosen, Collector, Offer, Run
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Run
 from pyagent.collectors.programs.annotations import AnnotationHub
 from pyagent.collectors.programs.armnn import ArmnnHub
 from pyagent.wire.armnn import BUILT_IN_COUNTERS
@@ -34,7 +34,9 @@ class ProgramSockets:
 
 
 class ProgramCollector(Collector):
-    _open = contextlib.AsyncExitStack()
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        self._open = contextlib.AsyncExitStack()
 
     def describe(self) -> Iterable[Offer]:
         learnt = self.board.sockets.armnn.known_counters.values() if self.board.sockets else ()
@@ -43,7 +45,6 @@ class ProgramCollector(Collector):
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         self._run = run
         self._keys = {each.counter.name: each.key for each in chosen}
-        self._open = contextlib.AsyncExitStack()
 
     async def start(self) -> None:
         if (sockets := self.board.sockets) is None:

@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 
+_NICENESS = 10
 # It waits for the end of a pipe from the agent, then discards until the program closes.
 _KEEP = 'trap "" HUP INT TERM; exec 3<&0 4<&1 >/dev/null; (read _ <&4; exec cat <&3) &'
 # systemd ends a service by killing its whole control group.
@@ -23,13 +24,14 @@ def keep_open(connection: socket.socket) -> int:
     their_end, our_end = os.pipe()
     script = _LEAVE_THE_SERVICE * ("INVOCATION_ID" in os.environ) + _KEEP
     with contextlib.suppress(OSError):  # then the connection is still served, only without this safeguard
-        subprocess.run(
+        with subprocess.Popen(
             ["/bin/sh", "-c", script, "pyagent-keeper"],
             stdin=connection.fileno(),
             stdout=their_end,
             stderr=subprocess.DEVNULL,
             cwd="/",
             start_new_session=True,
-        )
+        ) as shell:
+            os.setpriority(os.PRIO_PGRP, shell.pid, _NICENESS)  # not the agent's own, which a flood could then use
     os.close(their_end)
     return our_end

@@ -21,7 +21,12 @@ MAX_VALUES = 50_000_000
 _TIME = "Time"
 _QUANTITIES = {"s": _TIME, "w": POWER, "v": VOLTAGE, "a": CURRENT}
 _PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9}
-_UNIT = re.compile(r"(?:[(\[]\s*|[_/]|(?<![\d\s])\s+)([munµμ]?)([swva])\s*[)\]]?\s*$", re.IGNORECASE)  # but not "5 W"
+# In brackets, or as the last word. There a lone letter counts only behind a quantity, so "Channel A" is no current.
+_UNIT = re.compile(
+    r"(?:[(\[]\s*|(?:time|power|volt|current)[a-z]*[\s_/]+|[a-z]\d*[\s_/]+(?=[munµμ]))"
+    r"([munµμ]?) ?([swva])\s*[)\]]?\s*$",
+    re.IGNORECASE,
+)
 _HEADER_WITHIN_LINES = 200
 _EXAMPLE = "such as `Time (s),Power (mW)` or `Time (ms),Voltage (V),Current (mA)`"
 

@@ -101,7 +101,7 @@ def _stacks_by_latest_change(
     is_change = order < len(changes)
     latest = order[np.maximum.accumulate(np.where(is_change, np.arange(len(order)), 0))]
     latest[(latest >= len(changes)) | (pid[latest] != pid[order])] = -1
-    pairs = latest[~is_change] * stack_count + samples.stack[order[~is_change] - len(changes)]
+    pairs = latest[~is_change].astype(np.int64) * stack_count + samples.stack[order[~is_change] - len(changes)]
     pairs, counts = np.unique(pairs, return_counts=True)
     change, stack = np.divmod(pairs, stack_count)
     present, first = np.unique(change, return_index=True)

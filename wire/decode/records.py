@@ -59,7 +59,7 @@ class Records:
                 self.samples.append(Samples(key, attrs[key], rows, self._locate_sample_fields(attrs[key], rows)))
 
     def _at(self, indexes: Words) -> Words:
-        return self.words.take(indexes, mode="clip")
+        return self.words.take(indexes.astype(np.intp, copy=False), mode="clip")  # 32-bit NumPy will not narrow them
 
     def _locate(self, attr: Attr, order: tuple[int, ...], rows: Words, first: Words) -> dict[int, Words]:
         present = [bit for bit in order if attr.sample_type & bit]
@@ -117,14 +117,14 @@ class Records:
     def group_values(self, samples: Samples) -> tuple[Words, Words, Words]:
         """The running totals that these samples read from their group: row, perf id and value."""
         head, stride = _read_layout(samples.attr)
-        members = self.words[samples.fields[Sample.READ]]
+        members = self.words[samples.fields[Sample.READ]].astype(np.intp)
         place = np.arange(members.sum()) - np.repeat(members.cumsum() - members, members)
         value_at = np.repeat(samples.fields[Sample.READ], members) + head + stride * place
         return np.repeat(samples.rows, members), self._at(value_at + 1), self.words[value_at]
 
     def payload_field(self, samples: Samples, field: Field) -> Words:
         """One integer of each sample's tracepoint payload, which follows a 32-bit size."""
-        at = 8 * samples.fields[Sample.RAW] + 4 + field.offset
+        at = (8 * samples.fields[Sample.RAW] + 4 + field.offset).astype(np.intp)
         field_bytes = self.words.view(np.uint8).take(at[:, None] + np.arange(field.size), mode="clip")
         return field_bytes.view(f"<{'i' if field.signed else 'u'}{field.size}").ravel().astype(np.int64)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,12 +31,17 @@ class Series(NamedTuple):
 class SeriesBuilder:
     def __init__(self, counters: Mapping[int, Counter]) -> None:
         self._counters = counters
-        self._parts: dict[int, list[tuple[Words, Words, Words]]] = defaultdict(list)
+        self._parts: dict[int, list[tuple[Any, Any, Any]]] = defaultdict(list)
+        self._latest_times: Words = np.empty(0, np.int64)
         self._sampled: set[int] = set()
         self._last_totals: dict[tuple[int, int], int] = {}
 
     def add(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
-        self._parts[key].append((time_ns, core.astype(np.int16), value))
+        """Kept small, since a meter gives 100,000 values a second. Counters read together share their times."""
+        self._latest_times = _shared(time_ns, self._latest_times)
+        fits_32_bits = np.array_equal(narrow := value.astype(np.int32), value)
+        cores = core.astype(np.int16) if core.any() else _zeros(len(core))
+        self._parts[key].append((self._latest_times, cores, narrow if fits_32_bits else value))
 
     def add_polled(self, packed_pairs: bytes) -> None:
         words = unpack_words(packed_pairs)
@@ -118,9 +123,21 @@ class SeriesBuilder:
             is_growth = key in self._counters and self._counters[key].is_growth
             if key in self._sampled and is_growth:
                 time_ns, core, value = _by_interval(time_ns, core, value)
-            order = np.argsort(time_ns, kind="stable")
-            finished[key] = Series(time_ns[order], core[order], value[order], key in self._sampled and not is_growth)
+            if (time_ns[1:] < time_ns[:-1]).any():
+                order = np.argsort(time_ns, kind="stable")
+                time_ns, core, value = time_ns[order], core[order], value[order]
+            self._latest_times = time_ns = _shared(time_ns, self._latest_times)
+            core = core if core.any() else _zeros(len(core))
+            finished[key] = Series(time_ns, core, value, key in self._sampled and not is_growth)
         return finished
+
+
+def _shared(new: Words, existing: Words) -> Words:
+    return existing if np.array_equal(new, existing) else new
+
+
+def _zeros(count: int) -> Any:
+    return np.broadcast_to(np.int16(0), count)
 
 
 def _latest(values: Words, is_source: Mask) -> Words:
@@ -133,4 +150,4 @@ def _by_interval(time_ns: Words, core: Words, growth: Words) -> tuple[Words, Wor
     order = np.lexsort((time_ns, core))
     time_ns, core = time_ns[order], core[order]
     last = np.flatnonzero(np.append((np.diff(time_ns // GROWTH_INTERVAL_NS) != 0) | (np.diff(core) != 0), True))
-    return time_ns[last], core[last], np.diff(growth[order].cumsum()[last], prepend=0)
+    return time_ns[last], core[last], np.diff(growth[order].cumsum(dtype=np.int64)[last], prepend=0)
