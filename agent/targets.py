@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pyagent.agent.launch import Command, find_user
 from pyagent.agent.options import Options
-from pyagent.collectors.family import is_alive
+from pyagent.collectors.family import all_pids, is_alive
 from pyagent.wire.errors import Failure
 from pyagent.wire.session import Session
 
@@ -22,6 +22,8 @@ def check_pids(options: Options) -> None:
     for pid in options.pid:
         if not is_alive(pid):
             raise Failure(f"there is no process {pid}; check --pid, or wait for a name with --wait-process")
+        if pid not in all_pids():
+            raise Failure(f"{pid} is a thread; give --pid its process, which `ps -eL` shows")
 
 
 def container_roots(pids: Sequence[int]) -> list[str]:

@@ -9,9 +9,9 @@ from pyagent.wire.catalogue import Counter
 
 MAX_FILE_BYTES = 256 << 10
 _KERNEL_FOLDERS = ("/proc/", "/sys/")
-_READ_BYTES = 1 << 15
+_SMALL_READ_BYTES, _READ_BYTES = 256, 1 << 15  # asking for little makes a read of one number three times cheaper
 _WHOLE_BELOW_BYTES = 2048  # the kernel cuts a read short only where the next line would not fit its page
-_REOPEN_NS = 90_000_000
+_CHECK_NS, _CHECKS_PER_REOPENING = 90_000_000, 10
 EMPTY = Gap("the file is empty")
 
 
@@ -22,21 +22,36 @@ class Reader(Protocol):
 
 
 class FileReader:
-    """Keeps its descriptor. An ordinary file may be replaced, so it is opened again ten times a second."""
+    """Keeps its descriptor. An ordinary file may be replaced, so that is checked ten times a second."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._fd = -1
-        self._reopens_after_ns = 1 << 62 if path.startswith(_KERNEL_FOLDERS) else _REOPEN_NS
-        self._reopen_at_ns = 0
+        self._first_read_bytes = _SMALL_READ_BYTES
+        self._checks_after_ns = 1 << 62 if path.startswith(_KERNEL_FOLDERS) else _CHECK_NS
+        self._check_at_ns = self._checks = self._changed_ns = 0
 
-    def read(self) -> bytes | Gap:
-        if now_ns() >= self._reopen_at_ns:
+    def _reopen_if_replaced(self) -> None:
+        """Renaming or removing a file changes its ctime. A link that was moved does not, hence the rare reopening."""
+        self._checks += 1
+        if (
+            self._fd < 0
+            or self._checks % _CHECKS_PER_REOPENING == 0
+            or os.fstat(self._fd).st_ctime_ns != self._changed_ns
+        ):
             self.close()
             self._fd = os.open(self._path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
-            self._reopen_at_ns = now_ns() + self._reopens_after_ns
+            self._changed_ns = os.fstat(self._fd).st_ctime_ns
+        self._check_at_ns = now_ns() + self._checks_after_ns
+
+    def read(self) -> bytes | Gap:
+        if now_ns() >= self._check_at_ns:
+            self._reopen_if_replaced()
         try:
-            text = chunk = os.pread(self._fd, _READ_BYTES, 0)
+            text = chunk = os.pread(self._fd, self._first_read_bytes, 0)
+            if len(text) == _SMALL_READ_BYTES == self._first_read_bytes:
+                self._first_read_bytes = _READ_BYTES
+                return self.read()
             while len(chunk) >= _WHOLE_BELOW_BYTES:
                 if len(text) > MAX_FILE_BYTES:
                     return Gap(f"the file is over the limit of {MAX_FILE_BYTES >> 10} KiB")
@@ -50,7 +65,7 @@ class FileReader:
     def close(self) -> None:
         if self._fd >= 0:
             os.close(self._fd)
-        self._fd, self._reopen_at_ns = -1, 0
+        self._fd, self._check_at_ns = -1, 0
 
 
 class Polled(NamedTuple):

@@ -56,6 +56,7 @@ class WorkSummary:
         self._capture = capture
         self._profile = profile
         self._programs = programs = capture.timeline.programs
+        self._sample_times: dict[frozenset[int], Words] = {}
         self.alignment = align_meter(capture, _activity(programs))
         self.rails = list(rails(capture, self.alignment))
 
@@ -110,8 +111,11 @@ class WorkSummary:
         }
 
     def _energies(self, calls: Spans, pids: Words) -> Json:
-        samples = self._profile.samples
-        return energies(self.rails, calls, samples.time_ns[np.isin(pid_of(samples.task), pids)] if self.rails else None)
+        processes = frozenset(np.unique(pids).tolist() if self.rails else ())
+        if processes not in self._sample_times:
+            samples = self._profile.samples
+            self._sample_times[processes] = samples.time_ns[np.isin(pid_of(samples.task), list(processes))]
+        return energies(self.rails, calls, self._sample_times[processes])
 
     def _inside(self, spans: Spans, pids: Words, rank: int) -> Json:
         """From the samples of these processes, in all their threads, while any of the spans was open."""

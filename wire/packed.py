@@ -15,6 +15,9 @@ MAX_PACKED_BYTES = 10
 # Ids, headers and return addresses repeat, so most words of a perf record are cache hits.
 @functools.lru_cache(maxsize=2048)
 def pack(value: int) -> bytes:
+    if value >> 34 > 0:  # a timestamp, whose upper part was packed a moment ago
+        low = value & 0x7F | value << 1 & 0x7F00 | value << 2 & 0x7F0000 | value << 3 & 0x7F000000
+        return (low | 0x80808080).to_bytes(4, "little") + pack(value >> 28)
     packed = []
     while not -64 <= value < 64:
         packed.append(value & 0x7F | 0x80)

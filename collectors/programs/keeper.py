@@ -24,14 +24,15 @@ def keep_open(connection: socket.socket) -> int:
     their_end, our_end = os.pipe()
     script = _LEAVE_THE_SERVICE * ("INVOCATION_ID" in os.environ) + _KEEP
     with contextlib.suppress(OSError):  # then the connection is still served, only without this safeguard
-        with subprocess.Popen(
+        shell = subprocess.Popen(
             ["/bin/sh", "-c", script, "pyagent-keeper"],
             stdin=connection.fileno(),
             stdout=their_end,
             stderr=subprocess.DEVNULL,
             cwd="/",
             start_new_session=True,
-        ) as shell:
-            os.setpriority(os.PRIO_PGRP, shell.pid, _NICENESS)  # not the agent's own, which a flood could then use
+        )
+        shell.wait()
+        os.setpriority(os.PRIO_PGRP, shell.pid, _NICENESS)  # not the agent's own, which a flood could then use
     os.close(their_end)
     return our_end
