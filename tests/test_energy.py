@@ -10,7 +10,8 @@ import pytest
 from support import ROOT, by_name, capture, frames_of, pyagent
 
 from pyagent.agent.apc.reader import SavedCapture
-from pyagent.tools.alignment import align_meter
+from pyagent.tools.alignment import _best_shift, align_meter
+from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.spans import Spans
 from pyagent.wire.frames import Frame, parse_frame
 
@@ -87,8 +88,22 @@ def test_a_region_of_one_millisecond(meter, server, pause_s):
     for activity in (no_edges, lambda regions: Spans(regions.start_ns, regions.end_ns)):
         error_s, alignment = true_error_s(activity)
         assert error_s <= alignment.uncertainty_s
-    assert server == "ours" or "edges" in alignment.method
+    assert server == "ours" or pause_s or "edges" in alignment.method  # evenly spaced calls fit at many shifts
     assert "Energy per call" in pyagent("report", "x.apc").stdout
+
+
+@pytest.mark.parametrize("jitter_ns", [1000, 500_000])
+def test_a_shift_by_edges_is_within_its_uncertainty(jitter_ns):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        gaps_ns = random.uniform(3e6, 3.2e6) + random.uniform(0, jitter_ns, 1000)
+        starts_ns = (3e8 + np.cumsum(gaps_ns)).astype(np.int64)
+        calls, times_ns = Spans(starts_ns, starts_ns + 1_000_000), 100_000 * np.arange(40_000)
+        watts = np.where(calls.contains(times_ns), ACTIVE_W, IDLE_W) + random.normal(0, 0.1, len(times_ns))
+        late_ns = int(random.uniform(0, 2e7))
+        shift_ns, uncertainty_ns = _best_shift(Series(times_ns + late_ns, 0 * times_ns, watts, False), calls, 3e7)
+        assert abs(shift_ns + late_ns) <= uncertainty_ns
+        assert jitter_ns < 100_000 or uncertainty_ns <= 300_000
 
 
 def test_a_minute_through_our_server_lines_up(meter):

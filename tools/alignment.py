@@ -75,6 +75,8 @@ def _best_shift(power: Series, activity: Spans, most_ns: float) -> tuple[float, 
         return None
     # A regular workload fits almost as well a whole period away. Only where the two differ can noise mislead.
     doubt = _PLAUSIBLE_SIGMAS * noise * np.sqrt(2 * np.maximum(likeness[0] - likeness[shifts - best], 0))
+    # Shifts are whole samples, so the true one can miss its peak while a wrong one hits its own.
+    doubt += score[best] * (1 - likeness[1] / likeness[0])
     plausible = shifts[score[shifts] >= score[best] - doubt]
     return best * step_ns, (np.abs(plausible - best).max() + 1) * step_ns
 
