@@ -13,6 +13,7 @@ WINDOW_NS = 60 * 10**9  # over longer, a crystal's rate wanders
 _USUAL_DRIFT, _MAX_DRIFT = 150e-6, 500e-6  # between two crystals
 _SHORTEST_FOR_DRIFT_NS = 2 * 10**9  # before that, jitter would tilt the line more than drift does
 _MAX_OBSERVATIONS = 4096
+_SHORTEST_DELIVERY_NS = 125e3  # a USB microframe
 _MAX_LATENCY_NS = 250e6  # where a meter is slow to start, no bound on its latency is known but this
 
 
@@ -101,6 +102,9 @@ class TimeBase:
             self._latency_ns = min(samples.at(0) - self.started_ns, _MAX_LATENCY_NS)
         if self._latency_ns < -samples.wobble_ns:  # faster than time passes: a recording
             samples = samples._replace(y=samples.y - self._latency_ns)
+        elif self._asked.points:
+            # The first sample lies between the meter's start and its delivery. A long wait is mostly a slow start.
+            samples = samples._replace(y=samples.y - min(max(self._latency_ns, 0) / 2, _SHORTEST_DELIVERY_NS))
         uncertainty_ns, wobble_ns = abs(self._latency_ns) + samples.wobble_ns, samples.wobble_ns
         if not self._asked.points:
             return Estimate(samples, None, uncertainty_ns, wobble_ns)
