@@ -191,6 +191,21 @@ def test_worker_processes_lose_and_repeat_nothing(method):
     assert counts(capture("--app", *command)) == {"job": 52}
 
 
+def test_many_short_lived_workers_lose_nothing():
+    command = program("""
+        import multiprocessing
+
+        @region("job")
+        def job(number):
+            return number
+
+        for _ in range(60):
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(job, range(50))
+        """)
+    assert counts(capture("--app", *command)) == {"job": 3000}
+
+
 def test_it_never_raises_and_counts_what_it_cannot_send():
     command = program("""
         class Hostile:

@@ -39,7 +39,7 @@ _LOSS_COUNTER = "pyagent_lost_annotations"
 _MAX_NAME_BYTES = 1024
 _MAX_UNSENT_BYTES = 8 << 20
 _BATCH_REGIONS = 1024
-_FLUSH_MS, _RETRY_S, _AT_EXIT_S = 100, 1, 0.5
+_FLUSH_MS, _RETRY_S, _AT_EXIT_S, _TURN_S = 100, 1, 0.5, 0.1
 
 _is_linux = sys.platform == "linux"
 _now_ns = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW) if _is_linux else time.monotonic_ns
@@ -255,8 +255,9 @@ class _Sender:
         return definition + _message(_COUNTER_VALUE, _pack(_now_ns(), 0, counter_id, steps))
 
     def flush(self) -> bool:
-        """Whether all is sent. It never waits, not even for another thread."""
-        if not self._lock.acquire(blocking=False):
+        """Whether all is sent. It never waits for the agent."""
+        # A worker may be killed before another thread gets to send this. The limit is for re-entry by a signal handler.
+        if not self._lock.acquire(timeout=_TURN_S if _flushes_each_region else 0):
             return False
         try:
             if self._data is not None:
@@ -332,6 +333,7 @@ def _connection(address: str) -> socket.socket | None:
     with contextlib.suppress(OSError):
         connection = socket.socket(socket.AF_UNIX)
         connection.setblocking(False)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_UNSENT_BYTES // 2)  # outlives a killed worker
         if connection.connect_ex(address) == 0:
             return connection
         connection.close()

@@ -12,6 +12,7 @@ from pyagent.collectors.programs.stream import Stream
 from pyagent.wire import annotate
 
 MAX_CONNECTIONS = 4096  # Arm's library makes one for each thread
+_BATCH_BYTES = 2048  # a worker sends each region alone, and a socket holds only about 270 packets
 _LAST_WORDS_S = 0.13  # Arm's library flushes every 0.1 s
 
 
@@ -51,7 +52,7 @@ class AnnotationHub:
         self._pids = pids
         self._waiting = Inlet(Connection, MAX_CONNECTIONS)
         self._waiting_on_tcp = Inlet(Connection, MAX_CONNECTIONS)
-        self.data: Inlet[_Annotator] = Inlet(self._accept, MAX_CONNECTIONS)
+        self.data: Inlet[_Annotator] = Inlet(self._accept, MAX_CONNECTIONS, _BATCH_BYTES)
         self._output: Output | None = None
         self._stream_ids = itertools.count()
 

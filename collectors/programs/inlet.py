@@ -48,10 +48,13 @@ C = TypeVar("C", bound=Connection)
 class Inlet(Generic[C]):
     """It has an epoll of its own: the loop would make the sockets non-blocking for all who share them."""
 
-    def __init__(self, accept: Callable[[socket.socket], C], most_connections: int) -> None:
+    def __init__(
+        self, accept: Callable[[socket.socket], C], most_connections: int, batch_bytes: int = _BATCH_BYTES
+    ) -> None:
         self.connections: dict[int, C] = {}
         self._accept = accept
         self._most_connections = most_connections
+        self._batch_bytes = batch_bytes
         self._listeners: dict[int, socket.socket] = {}
         self._loop = asyncio.get_running_loop()
         self._epoll = select.epoll()
@@ -96,24 +99,26 @@ class Inlet(Generic[C]):
         self._loop.add_reader(self._epoll.fileno(), self._on_ready)
 
     def _on_ready(self) -> None:
-        if 0 < self.read() < _BATCH_BYTES:
+        if 0 < self.read() < self._batch_bytes:
             self._loop.remove_reader(self._epoll.fileno())
             self._loop.call_later(_FIRST_REST_S, self._after_rest, _FIRST_REST_S)
 
     def _after_rest(self, rest_s: float) -> None:
         """The rest grows or shrinks so that each read finds about a batch."""
         most_bytes = self.read()
-        rest_s = min(rest_s * min(_BATCH_BYTES / (most_bytes or 1), 2), _LONGEST_REST_S)
+        rest_s = min(rest_s * min(self._batch_bytes / (most_bytes or 1), 2), _LONGEST_REST_S)
         if most_bytes and rest_s >= 0.001:
             self._loop.call_later(rest_s, self._after_rest, rest_s)
         else:
             self._wake()
 
     def _take_waiting(self, listener: socket.socket) -> None:
+        """All of them: short-lived workers can connect faster than we read."""
         with contextlib.suppress(OSError):
-            sock = listener.accept()[0]
-            self.connections[sock.fileno()] = self._accept(sock)
-            self._epoll.register(sock, select.EPOLLIN)
+            while len(self.connections) < self._most_connections:
+                sock = listener.accept()[0]
+                self.connections[sock.fileno()] = self._accept(sock)
+                self._epoll.register(sock, select.EPOLLIN)
         self._accept_more(len(self.connections) < self._most_connections)
 
     def _accept_more(self, wanted: bool) -> None:
