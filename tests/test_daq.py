@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from support import DATA, PYAGENT, by_name, capture, failure, pyagent, report, wait_for, wait_for_data
 
+from pyagent.agent.apc.reader import SavedCapture
 from pyagent.agent.daq.timebase import TimeBase
 from pyagent.tools.meters import ni
 from pyagent.tools.meters.replay import Replay
@@ -88,7 +89,11 @@ def test_one_capture_after_another_with_negative_readings_to_the_last_moment(rep
         summary = report()
         power = by_name(summary["counters"])["power_daq0"]
         assert (power["min"], power["max"], summary["gaps"]) == (-1, 3, [])
-        assert power["covered_s"] == pytest.approx(summary["duration_s"], abs=0.03)
+        saved = SavedCapture("x.apc")
+        key = next(key for key, each in saved.counters.items() if each.name == "power_daq0")
+        first_ns, last_ns = saved.timeline.series[key].time_ns[[0, -1]]
+        assert last_ns == pytest.approx(saved.duration_ns, abs=1e6)
+        assert power["covered_s"] == pytest.approx((last_ns - first_ns) / 1e9, abs=0.001)
         assert summary["idle_power_w"]["power_daq0"] == pytest.approx(1, abs=0.01)
 
 
