@@ -4,7 +4,7 @@
         model.predict(x)
 
 This file needs only the standard library of Python 3.8 or later, so it can be copied into any environment. It never
-blocks or raises, and with no agent it does next to nothing. MIT licence.
+raises or waits for the agent, and with no agent it does next to nothing. MIT licence.
 """
 
 from __future__ import annotations
