@@ -93,7 +93,7 @@ def test_mangled_annotations_never_break_the_decoder():
         streams = ExternalStreams(lost)
         streams.feed(1, bytes(data[:50]))
         streams.feed(1, bytes(data[50:]))
-        streams.finish(0, 0, {})
+        streams.take(0, 0)
     assert lost["damaged_annotations"] and lost["damaged_streams"]
 
 

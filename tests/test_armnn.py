@@ -83,7 +83,7 @@ def test_recordings_decode_to_their_expected_values(name, piece):
     stream = ArmnnStream(lost := collections.Counter())
     for at in range(0, len(data), piece):
         stream.feed(data[at : at + piece])
-    (network,) = stream.networks(0, 1)
+    (network,) = stream.take_networks(0, 1)
     guids = [layer["guid"] for layer in expected["layers"]]
     assert [layer.name for layer in network.layers] == [layer["name"] for layer in expected["layers"]]
     assert sorted(
@@ -121,7 +121,7 @@ def test_mangled_recordings_are_counted_and_never_break_the_decoder():
         stream = ArmnnStream(lost)
         try:
             stream.feed(bytes(data))
-            stream.networks(0, 1)
+            stream.take_networks(0, 1)
             wire.parse_directory(bytes(data[180:832]))
         except WireError:
             lost["refused"] += 1

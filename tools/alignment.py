@@ -40,7 +40,7 @@ def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
     method = "the server's timestamps" if all(note["is_timestamped"] for _, note in knots.values()) else "arrival times"
     alignment = Alignment(method, uncertainty_ns / 1e9)
     # Each connection has a latency of its own, so one shift cannot serve a capture with gaps.
-    if activity.count and not any(gap["counter"] == capture.counters[keys[0]].name for gap in capture.gaps()):
+    if activity.count and not any(gap["counter"] == capture.counters[keys[0]].name for gap in capture.gaps):
         for key in (key for key in keys if capture.counters[key].unit == "W"):
             edges = _best_shift(all_series[key]._replace(time_ns=time_ns), activity, uncertainty_ns)
             if edges and (better_s := (edges[1] + wobble_ns) / 1e9) < alignment.uncertainty_s:

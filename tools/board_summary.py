@@ -31,7 +31,7 @@ def lengths_s(capture: SavedCapture, counter: Counter, series: Series) -> Any:
     if counter.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND:
         lengths[:] = float(counter.attributes.get(WINDOW_ATTRIBUTE, 0))
     elif counter.attributes.get(KIND_ATTRIBUTE) != "counter":  # whose values span whatever came before them
-        starts = [gap["start_ns"] for gap in capture.gaps() if gap["counter"] == counter.name]
+        starts = [gap["start_ns"] for gap in capture.gaps if gap["counter"] == counter.name]
         after = np.searchsorted(series.time_ns, starts, side="right")
         lengths[after[after < len(lengths)]] = 0
     return lengths
@@ -72,7 +72,6 @@ def power_total(capture: SavedCapture, counters: Sequence[Json]) -> Json | None:
 
 def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Json | None) -> Iterator[Json]:
     means = {counter["name"]: counter["mean"] for counter in counters if counter["mean"] is not None}
-    launched_ns = next((note["time_ns"] for note in capture.notes("launched")), 0)
     for key, counter in capture.counters.items():
         if not (meaning := counter.accelerator_meaning):
             continue
@@ -84,7 +83,7 @@ def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Jso
             "kind": counter.attributes.get(KIND_ATTRIBUTE),
             "source": counter.attributes.get(SOURCE_ATTRIBUTE),
             "clock_hz": means.get(f"{device}_clock"),
-            **_load(capture, counter, capture.timeline.series.get(key), launched_ns),
+            **_load(capture, counter, capture.timeline.series.get(key)),
         }
         has_load = any(f"{device}_{other}" in means for other in ("busy", "capacity"))
         if meaning == "awake" and not has_load and counter.name.startswith("dsp_"):
@@ -94,13 +93,13 @@ def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Jso
         yield entry
 
 
-def _load(capture: SavedCapture, counter: Counter, series: Series | None, launched_ns: int) -> Json:
+def _load(capture: SavedCapture, counter: Counter, series: Series | None) -> Json:
     """While the program ran, with the idle stretch before it apart."""
     load: Json = dict.fromkeys(("mean", "max", "window_s", "idle_mean", "awake_when_idle"))
     if series is None:
         return load
     percent, lengths = series.value * counter.multiplier, lengths_s(capture, counter, series)
-    running = series.time_ns > launched_ns
+    running = series.time_ns > capture.launched_ns
 
     def mean(where: Any) -> float | None:
         return float(np.average(percent[where], weights=np.maximum(lengths[where], 1e-9))) if where.any() else None

@@ -49,8 +49,8 @@ class Rail:
         watts = series.value * counter.multiplier
         self._sums, self._squares = np.append(0, np.cumsum(watts)), np.append(0, np.cumsum(watts**2))
         self.blur_ns = self.window_ns + self._slack_ns
-        launched_ns = next((note["time_ns"] for note in capture.notes("launched")), 0)
-        self.idle = self._mean(Spans(*np.array([[_SETTLING_NS], [launched_ns]], np.int64)), self._slack_ns, fewest=3)
+        before_launch = Spans(*np.array([[_SETTLING_NS], [capture.launched_ns]], np.int64))
+        self.idle = self._mean(before_launch, self._slack_ns, fewest=3)
 
     def _mean(self, spans: Spans, margin_ns: float = 0, shift_ns: float = 0, fewest: int = 1) -> _Mean | None:
         """Of the values inside the spans, which do not overlap, less a margin at each end."""

@@ -42,7 +42,7 @@ def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summ
         "cores": {str(cpu): name for cpu, name in sorted(timeline.core_names.items())},
         "system_wide": timeline.system_wide,
         "lost": capture.lost(),
-        "gaps": [_gap(gap) for gap in capture.gaps()],
+        "gaps": [_gap(gap) for gap in capture.gaps],
         "warnings": warnings,
         "cpu_changes": [{"time_s": at / 1e9, "cpu": cpu, "online": on} for at, cpu, on in timeline.cpu_changes],
         "sample_rate_hz": capture.captured.sample_rate_hz if timeline.timer_keys else None,

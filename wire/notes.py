@@ -11,6 +11,7 @@ Note = dict[str, Any]
 _FIELDS: dict[str, dict[str, type]] = {
     "hello": {"version": int, "symbols": bool},
     "begin": {"version": int},
+    "joined": {"time_ns": int, "lost": dict},
     "warning": {"text": str},
     "gap": {"counter": str, "start_ns": int, "reason": str},
     "gap_end": {"counter": str, "end_ns": int},

@@ -14,6 +14,7 @@ from pyagent.wire.annotate import HEADER, LEADING_NUMBERS, Annotation
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.decode.series import Series
 from pyagent.wire.errors import WireError
+from pyagent.wire.packed import pack_all
 from pyagent.wire.text import decode
 from pyagent.wire.words import Words, unpack_words
 
@@ -44,6 +45,15 @@ class Marker(NamedTuple):
     time_ns: int
     pid: int
     text: str
+
+
+class _Unfinished(NamedTuple):
+    """The message that began a region which has not ended yet."""
+
+    stream: "AnnotationStream"
+    code: Annotation
+    numbers: tuple[int, ...]
+    text: int
 
 
 class AnnotationStream:
@@ -109,11 +119,15 @@ class AnnotationStream:
             per_cpu=bool(fields.per_cpu),
         )
 
+    def put_back(self, code: Annotation, numbers: tuple[int, ...], text: bytes) -> None:
+        self._numbers[code] += pack_all(numbers)
+        self._text_ids[code].append(self._texts.setdefault(text, len(self._texts)))
+
     def columns(self, code: Annotation) -> list[Words]:
-        """The leading numbers of every such message, then its text's number."""
+        """The leading numbers of every such message since the last call, then its text's number."""
         packed, count = self._numbers.pop(code, b""), LEADING_NUMBERS[code][0]
         rows = _unpack_in_pieces(bytes(packed)).reshape(-1, count)
-        return [*rows.T, np.frombuffer(self._text_ids[code], np.int64)]
+        return [*rows.T, np.frombuffer(self._text_ids.pop(code, b""), np.int64)]
 
 
 def _unpack_in_pieces(packed: bytes, piece_bytes: int = 1 << 18) -> Words:
@@ -131,19 +145,33 @@ class Annotations:
     def __init__(self, lost: collections.Counter[str]) -> None:
         self._lost = lost
         self._texts = {b"": _NO_TEXT}
+        self._defined: dict[tuple[int, int], Counter] = {}
 
     def new_stream(self) -> AnnotationStream:
         return AnnotationStream(self._texts, self._lost)
 
-    def regions(self, streams: list[AnnotationStream], origin_ns: int) -> Regions:
+    def take(
+        self, streams: list[AnnotationStream], origin_ns: int
+    ) -> tuple[Regions, list[Marker], list[tuple[Counter, Series]]]:
+        """What these have sent since the last call."""
+        unfinished: list[_Unfinished] = []
+        regions, markers = self._regions(streams, origin_ns, unfinished), self._markers(streams, origin_ns)
+        counters, texts = list(self._counters(streams, origin_ns)), list(self._texts)
+        self._texts.clear()
+        self._texts[b""] = _NO_TEXT
+        for stream, code, numbers, text in unfinished:
+            stream.put_back(code, numbers, texts[text])
+        return regions, markers, counters
+
+    def _regions(self, streams: list[AnnotationStream], origin_ns: int, unfinished: list[_Unfinished]) -> Regions:
         """Those that began and ended within the capture."""
-        parts = [np.empty((4, 0), np.int64), *(part for stream in streams for part in _finished_regions(stream))]
-        name, pid, start_ns, end_ns = np.concatenate([*parts, _started_and_stopped_jobs(streams)], axis=1)
+        parts = [part for stream in streams for part in _finished_regions(stream, unfinished)]
+        name, pid, start_ns, end_ns = np.concatenate([*parts, _started_and_stopped_jobs(streams, unfinished)], axis=1)
         inside = (origin_ns <= start_ns) & (start_ns <= end_ns)
         names = list(map(decode, self._texts))
         return Regions(names, name[inside], pid[inside], start_ns[inside] - origin_ns, end_ns[inside] - origin_ns)
 
-    def markers(self, streams: list[AnnotationStream], origin_ns: int) -> list[Marker]:
+    def _markers(self, streams: list[AnnotationStream], origin_ns: int) -> list[Marker]:
         texts = list(self._texts)
         return sorted(
             Marker(time_ns - origin_ns, stream.pid, decode(texts[text]))
@@ -152,9 +180,9 @@ class Annotations:
             if time_ns >= origin_ns
         )
 
-    def counters(self, streams: list[AnnotationStream], origin_ns: int) -> Iterator[tuple[Counter, Series]]:
+    def _counters(self, streams: list[AnnotationStream], origin_ns: int) -> Iterator[tuple[Counter, Series]]:
         """One thread may define a counter that another sets. Processes that use one name share a counter."""
-        defined = {
+        self._defined |= {
             (0 if stream.has_global_ids else stream.pid, counter_id): counter
             for stream in streams
             for counter_id, counter in stream.definitions.items()
@@ -165,7 +193,7 @@ class Annotations:
             order = np.argsort(ids, kind="stable")
             present, first = np.unique(ids[order], return_index=True)
             for counter_id, rows in zip(present.tolist(), np.split(order, first[1:]), strict=False):
-                counter = defined.get((0 if stream.has_global_ids else stream.pid, counter_id))
+                counter = self._defined.get((0 if stream.has_global_ids else stream.pid, counter_id))
                 if counter is None:
                     self._lost["undefined_annotation_values"] += len(rows)
                 elif counter.name == annotate.LOSS_COUNTER:
@@ -179,7 +207,7 @@ class Annotations:
             yield counter, Series(time_ns, core, value, on_change=False)
 
 
-def _finished_regions(stream: AnnotationStream) -> Iterator[Words]:
+def _finished_regions(stream: AnnotationStream, unfinished: list[_Unfinished]) -> Iterator[Words]:
     """As rows of name, process, start and end."""
     _, _, _, start_ns, length_ns, name = stream.columns(Annotation.JOB)
     yield np.stack([name, np.full(len(name), stream.pid), start_ns, start_ns + length_ns])
@@ -187,24 +215,29 @@ def _finished_regions(stream: AnnotationStream) -> Iterator[Words]:
     time_ns, channel, name = stream.columns(Annotation.TEXT)
     order = np.argsort(channel, kind="stable")
     time_ns, channel, name = time_ns[order], channel[order], name[order]
-    at = np.flatnonzero((name[:-1] != _NO_TEXT) & (channel[:-1] == channel[1:]))
+    has_next = np.append(channel[:-1] == channel[1:], False)[: len(channel)]
+    at = np.flatnonzero((name != _NO_TEXT) & has_next)
     yield np.stack([name[at], np.full(len(at), stream.pid), time_ns[at], time_ns[at + 1]])
+    for *numbers, text in np.stack([time_ns, channel, name], axis=1)[(name != _NO_TEXT) & ~has_next].tolist():
+        unfinished.append(_Unfinished(stream, Annotation.TEXT, tuple(numbers), text))
 
 
-def _started_and_stopped_jobs(streams: list[AnnotationStream]) -> Words:
+def _started_and_stopped_jobs(streams: list[AnnotationStream], unfinished: list[_Unfinished]) -> Words:
     """One thread may stop a job that another started."""
-    events = []
-    for stream in streams:
+    events = []  # time, whether a stop, view, job, stream, text
+    for index, stream in enumerate(streams):
         view, job, _, time_ns, name = (column.tolist() for column in stream.columns(Annotation.JOB_START))
         events += [
-            (*each, stream.pid, text) for *each, text in zip(time_ns, [0] * len(name), view, job, name, strict=True)
+            (at_ns, False, *ids, index, text) for at_ns, text, *ids in zip(time_ns, name, view, job, strict=True)
         ]
         view, job, time_ns, _ = (column.tolist() for column in stream.columns(Annotation.JOB_STOP))
-        events += [(*each, stream.pid, _NO_TEXT) for each in zip(time_ns, [1] * len(job), view, job, strict=True)]
+        events += [(at_ns, True, *ids, index, _NO_TEXT) for at_ns, *ids in zip(time_ns, view, job, strict=True)]
     started, rows = {}, []
-    for at_ns, is_stop, view_id, job_id, pid, text in sorted(events):
+    for at_ns, is_stop, view_id, job_id, index, text in sorted(events):
+        key = streams[index].pid, view_id, job_id
         if not is_stop:
-            started[pid, view_id, job_id] = text, pid, at_ns
-        elif (pid, view_id, job_id) in started:
-            rows.append((*started.pop((pid, view_id, job_id)), at_ns))
+            started[key] = _Unfinished(streams[index], Annotation.JOB_START, (view_id, job_id, 0, at_ns), text)
+        elif start := started.pop(key, None):
+            rows.append((start.text, key[0], start.numbers[-1], at_ns))
+    unfinished += started.values()
     return np.array(rows, np.int64).reshape(-1, 4).T

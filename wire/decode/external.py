@@ -1,7 +1,6 @@
 """External frames: byte streams from profiled programs, each of which names its protocol in its first line."""
 
 import collections
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from pyagent.wire import annotate, armnn
@@ -28,6 +27,7 @@ class Programs(NamedTuple):
 
 class ExternalStreams:
     def __init__(self, lost: collections.Counter[str]) -> None:
+        self.pids: dict[int, int] = {}  # by stream, as the agent saw them: a program in a container has another
         self._lost = lost
         self._annotations = Annotations(lost)
         self._open: dict[int, AnnotationStream | ArmnnStream | bytes | None] = {}  # bytes: not yet named; None: ignored
@@ -59,23 +59,21 @@ class ExternalStreams:
         self._all.append((stream_id, stream))
         return stream, data
 
-    def finish(self, origin_ns: int, monotonic_origin_ns: int, pids: Mapping[int, int]) -> Programs:
-        """`pids` are by stream, as the agent saw them: a program in a container knows itself by another."""
+    def take(self, origin_ns: int, monotonic_origin_ns: int) -> Programs:
+        """What has been said since the last call."""
         annotated, networks, armnn_pids = [], [], set()
         for stream_id, stream in self._all:
             if isinstance(stream, AnnotationStream):
-                stream.pid = pids.get(stream_id, stream.pid)
+                stream.pid = self.pids.get(stream_id, stream.pid)
                 annotated.append(stream)
             else:
-                armnn_pids.add(pid := pids.get(stream_id, stream.metadata.pid))
-                networks += stream.networks(
+                armnn_pids.add(pid := self.pids.get(stream_id, stream.metadata.pid))
+                networks += stream.take_networks(
                     monotonic_origin_ns if stream.metadata.uses_monotonic_clock else origin_ns, pid
                 )
                 self._lost["armnn_inferences"] += stream.missing_inferences()
-        return Programs(
-            networks,
-            armnn_pids,
-            self._annotations.regions(annotated, origin_ns),
-            self._annotations.markers(annotated, origin_ns),
-            list(self._annotations.counters(annotated, origin_ns)),
-        )
+        for stream_id, _ in self._all:
+            if stream_id not in self._open:
+                self.pids.pop(stream_id, None)
+        self._all = [(stream_id, stream) for stream_id, stream in self._all if self._open.get(stream_id) is stream]
+        return Programs(networks, armnn_pids, *self._annotations.take(annotated, origin_ns))

@@ -13,6 +13,8 @@ from pyagent.wire.decode.spans import Spans
 from pyagent.wire.errors import WireError
 from pyagent.wire.text import decode
 
+_RHYTHM = 32  # inferences that are remembered, to see a hole among those that follow
+
 
 class Layer(NamedTuple):
     name: str
@@ -26,6 +28,7 @@ class Network(NamedTuple):
     process: str
     inferences: Spans
     layers: list[Layer]
+    guid: int  # within its process
 
 
 class _Life:
@@ -50,6 +53,7 @@ class ArmnnStream:
         self._inferences: dict[int, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
         self._runs: dict[int, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
         self._inference_guids = array.array("Q")
+        self._checked_guids = 0
         self._backends: dict[int, bytes] = {}
 
     def feed(self, data: bytes) -> None:
@@ -101,8 +105,8 @@ class ArmnnStream:
             else:
                 self._lost["armnn_unplaced_layer_runs"] += 1
 
-    def networks(self, origin_ns: int, pid: int) -> list[Network]:
-        """Without the inferences that began before the capture."""
+    def take_networks(self, origin_ns: int, pid: int) -> list[Network]:
+        """With the inferences since the last call, less those that began before the capture."""
         graph, networks = self._graph, []
 
         def spans(times: "array.array[int]", columns: int) -> Spans:
@@ -124,7 +128,9 @@ class ArmnnStream:
                 )
                 for layer in layer_guids
             ]
-            networks.append(Network(pid, self.metadata.process, spans(self._inferences[guid], 2), layers))
+            networks.append(Network(pid, self.metadata.process, spans(self._inferences[guid], 2), layers, guid))
+        self._inferences.clear()
+        self._runs.clear()
         return networks
 
     def missing_inferences(self) -> int:
@@ -132,8 +138,11 @@ class ArmnnStream:
 
         Several networks share that counter in no fixed rhythm, and then only the agent's count of overflows tells.
         """
-        if len(self._graph.networks) != 1 or len(self._inference_guids) < 3:
-            return 0
-        guids = np.sort(np.frombuffer(self._inference_guids, np.uint64)).astype(np.float64)
-        steps = np.diff(guids)
-        return int(np.maximum(np.round(steps / max(float(np.median(steps)), 1)) - 1, 0).sum())
+        guids, missing = np.sort(np.array(self._inference_guids, np.uint64)).astype(np.float64), 0
+        del self._inference_guids[:-_RHYTHM]
+        if len(self._graph.networks) == 1 and len(guids) >= 3:
+            steps = np.diff(guids)
+            holes = np.maximum(np.round(steps / max(float(np.median(steps)), 1)) - 1, 0)
+            missing = int(holes[max(self._checked_guids - 1, 0) :].sum())
+            self._checked_guids = len(self._inference_guids)
+        return missing

@@ -89,20 +89,41 @@ def locate(
             spaces[change.pid].clear()
 
 
-def _stacks_by_latest_change(
-    samples: SampleTable, changes: Sequence[Change], stack_count: int
-) -> dict[int, Iterator[tuple[int, int]]]:
-    """Groups samples by the last change to their process before them (-1 for none), and counts each stack there."""
-    if not len(samples.stack):
-        return {}
+def stack_numbers(samples: SampleTable, stacks: Sequence[bytes], changes: Sequence[Change]) -> Words:
+    """For each sample, which of the stacks that `locate` gives is its own."""
+    numbers = np.unique(_latest_changes(samples, changes) * len(stacks) + samples.stack, return_inverse=True)[1]
+    return numbers.astype(np.int64)
+
+
+def without_processes(changes: Sequence[Change], pids: set[int]) -> list[Change]:
+    """A process that others were forked from stays, since they have its mappings."""
+    kept, parents = [], set()
+    for change in reversed(changes):
+        if change.pid not in pids or change.pid in parents:
+            kept.append(change)
+            parents.add(change.parent)
+    return kept[::-1]
+
+
+def _latest_changes(samples: SampleTable, changes: Sequence[Change]) -> Words:
+    """For each sample, the last change to its process before it, or -1."""
     pid = np.append(np.array([change.pid for change in changes], np.int64), pid_of(samples.task))
     time_ns = np.append(np.array([change.time_ns for change in changes], np.int64), samples.time_ns)
     order = np.lexsort((time_ns, pid))
-    is_change = order < len(changes)
-    latest = order[np.maximum.accumulate(np.where(is_change, np.arange(len(order)), 0))]
+    latest = order[np.maximum.accumulate(np.where(order < len(changes), np.arange(len(order)), 0))]
     latest[(latest >= len(changes)) | (pid[latest] != pid[order])] = -1
-    pairs = latest[~is_change].astype(np.int64) * stack_count + samples.stack[order[~is_change] - len(changes)]
-    pairs, counts = np.unique(pairs, return_counts=True)
+    as_given = np.empty(len(order), np.int64)
+    as_given[order] = latest
+    return as_given[len(changes) :]
+
+
+def _stacks_by_latest_change(
+    samples: SampleTable, changes: Sequence[Change], stack_count: int
+) -> dict[int, Iterator[tuple[int, int]]]:
+    """Each stack with its number of samples."""
+    if not len(samples.stack):
+        return {}
+    pairs, counts = np.unique(_latest_changes(samples, changes) * stack_count + samples.stack, return_counts=True)
     change, stack = np.divmod(pairs, stack_count)
     present, first = np.unique(change, return_index=True)
     ends = [*first[1:].tolist(), len(pairs)]

@@ -18,6 +18,7 @@ _MIN_BYTES = {
     Record.LOST: perf.LOST.sizeof(),
     Record.COMM: perf.COMM_NAME_AT,
     Record.FORK: perf.FORK.sizeof(),
+    Record.EXIT: perf.FORK.sizeof(),
     Record.MMAP2: perf.MMAP2_NAME_AT,
 }
 

@@ -43,12 +43,15 @@ class SeriesBuilder:
         cores = core.astype(np.int16) if core.any() else _zeros(len(core))
         self._parts[key].append((self._latest_times, cores, narrow if fits_32_bits else value))
 
-    def add_polled(self, packed_pairs: bytes) -> None:
+    def add_polled(self, packed_pairs: bytes, joined_ns: int) -> None:
         words = unpack_words(packed_pairs)
         if len(words) % 2:
             raise WireError("a block counter frame has a key without a value")
         keys, values = words[::2], words[1::2]
         time_ns, core = _latest(values, keys == TIME_KEY), _latest(values, keys == CORE_KEY)
+        if joined_ns:
+            since = time_ns >= joined_ns
+            keys, values, time_ns, core = keys[since], values[since], time_ns[since] - joined_ns, core[since]
         order = np.argsort(keys, kind="stable")
         present, first = np.unique(keys[order], return_index=True)
         for key, rows in zip(present.tolist(), np.split(order, first[1:]), strict=False):
@@ -115,7 +118,7 @@ class SeriesBuilder:
     def mark_on_change(self, key: int) -> None:
         self._sampled.add(key)
 
-    def finish(self) -> dict[int, Series]:
+    def take(self) -> dict[int, Series]:
         finished = {}
         while self._parts:
             key, parts = self._parts.popitem()

@@ -1,6 +1,7 @@
 """Who ran for how long, from the order of each CPU's records."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,21 @@ from pyagent.wire.words import Words
 Thread = tuple[int, int]  # process id, thread id
 
 
+class Slices(NamedTuple):
+    """Each stretch for which a thread had a CPU, as columns."""
+
+    start_ns: Words
+    end_ns: Words
+    cpu: Words
+    task: Words
+
+
 class ThreadTimes:
     """Every record is written by the running thread, so the time since the CPU's previous record is that thread's."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_slices: bool = False) -> None:
+        self._with_slices = with_slices
+        self._slices: list[Words] = []
         self.cpu_ns: Counter[Thread] = Counter()
         self.switches: Counter[Thread] = Counter()
         self._previous: dict[int, tuple[int, int, bool]] = {}
@@ -39,6 +51,23 @@ class ThreadTimes:
             counts &= (task == np.append(last_task, task[:-1])) & ~np.append(last_left, leaves[:-1])
         self.cpu_ns.update(sum_by_thread(task, elapsed, counts))
         self.switches.update(sum_by_thread(task, np.ones_like(task), leaves))
+        if self._with_slices:
+            counts &= tid_of(task) > 0
+            goes_on = counts[:-1] & counts[1:] & (task[:-1] == task[1:]) & ~leaves[:-1]
+            first, last = counts & ~np.append(False, goes_on), counts & ~np.append(goes_on, False)
+            start_ns = time_ns[first] - elapsed[first]
+            self._slices.append(np.stack([start_ns, time_ns[last], np.full(len(start_ns), cpu), task[last]]))
+
+    def take_slices(self) -> Slices:
+        columns, self._slices = np.concatenate([np.empty((4, 0), np.int64), *self._slices], axis=1), []
+        return Slices(*columns[:, columns[0] < columns[1]])
+
+    def forget(self, tids: set[int]) -> set[int]:
+        """Returns the processes that still have other threads."""
+        for totals in (self.cpu_ns, self.switches):
+            for thread in [thread for thread in totals if thread[1] in tids or thread[1] < 0]:
+                del totals[thread]
+        return {pid for pid, _ in self.cpu_ns}
 
     def restart(self, cpu: int) -> None:
         self._previous.pop(cpu, None)

@@ -10,10 +10,10 @@ import numpy as np
 from pyagent.wire import perf
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.decode.external import ExternalStreams, Programs
-from pyagent.wire.decode.locations import Change, Place, SampleTable, locate
-from pyagent.wire.decode.records import NO_KEY, Records
+from pyagent.wire.decode.locations import Change, Place, SampleTable, locate, without_processes
+from pyagent.wire.decode.records import NO_KEY, Records, pid_of
 from pyagent.wire.decode.series import Series, SeriesBuilder
-from pyagent.wire.decode.threads import ThreadTimes
+from pyagent.wire.decode.threads import Slices, ThreadTimes
 from pyagent.wire.errors import WireError
 from pyagent.wire.frames import AGENT_ATTRIBUTE, CORE_KEY, Attrs, Frame, Summary, parse_frame
 from pyagent.wire.mappings import parse_maps, parse_mmap2
@@ -30,7 +30,7 @@ _POLLED = -1  # the batch of block counter frames, beside one batch for each CPU
 
 @dataclasses.dataclass
 class Timeline:
-    """What a capture holds. Times are nanoseconds since it began."""
+    """What a capture holds, or a live one since it was last looked at. Times are nanoseconds since it began."""
 
     attributes: dict[str, str] = dataclasses.field(default_factory=dict)
     start_unix_ns: int = 0
@@ -39,6 +39,7 @@ class Timeline:
     cpu_changes: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)  # time, CPU, online
     kallsyms: bytes = b""
     lost: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    losses: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # when perf lost records, and how many
     series: dict[int, Series] = dataclasses.field(default_factory=dict)
     threads: ThreadTimes = dataclasses.field(default_factory=ThreadTimes)
     thread_names: dict[int, str] = dataclasses.field(default_factory=dict)
@@ -48,6 +49,7 @@ class Timeline:
     stacks: list[bytes] = dataclasses.field(default_factory=list)
     changes: list[Change] = dataclasses.field(default_factory=list)
     programs: Programs = dataclasses.field(init=False)
+    slices: Slices = dataclasses.field(init=False)  # if asked for
 
     @property
     def system_wide(self) -> bool:
@@ -67,22 +69,22 @@ class Timeline:
         return {file: sorted(found) for file, found in offsets.items()}
 
 
-def decode_frames(
-    frames: Iterable[bytes], counters: Mapping[int, Counter], stream_pids: Mapping[int, int] = {}
-) -> Timeline:
-    """A frame that cannot be read costs only itself, and is counted."""
-    decoder = _Decoder(counters)
+def decode_frames(frames: Iterable[bytes], counters: Mapping[int, Counter]) -> Timeline:
+    decoder = Decoder(counters)
     for frame in frames:
         decoder.feed(frame)
-    return decoder.finish(stream_pids)
+    return decoder.take()
 
 
-class _Decoder:
-    def __init__(self, counters: Mapping[int, Counter]) -> None:
-        self._timeline = Timeline()
+class Decoder:
+    """A frame that cannot be read costs only itself, and is counted."""
+
+    def __init__(self, counters: Mapping[int, Counter], with_slices: bool = False) -> None:
+        self.joined_ns = 0  # times count from here. Set it before the first frame
+        self._timeline = Timeline(threads=ThreadTimes(with_slices))
         self._counters = counters
         self._origin_ns = self._monotonic_origin_ns = 0
-        self._external = ExternalStreams(self._timeline.lost)
+        self.external = ExternalStreams(self._timeline.lost)
         self._has_data = False
         self._listed_ns = _BEFORE_THE_CAPTURE  # processes are listed at the start, and again when a CPU returns
         self._attrs: dict[int, Attr] = {}
@@ -94,6 +96,7 @@ class _Decoder:
         self._sample_parts = [self._timeline.samples]
         self._stack_ids: dict[bytes, int] = {}
         self._namings: list[tuple[int, int, str | int]] = []  # time, thread, and a name or the thread it came from
+        self._exits: dict[int, int] = {}  # the time, by thread
         self._parse_fork = perf.FORK.compile().parse
         self._parse_comm = perf.COMM.compile().parse
 
@@ -106,7 +109,7 @@ class _Decoder:
             elif kind == Frame.BLOCK_COUNTER:
                 self._queue(_POLLED, pack_all((CORE_KEY, fields.core)) + fields.pairs)
             elif kind == Frame.EXTERNAL:
-                self._external.feed(fields.stream, fields.data)
+                self.external.feed(fields.stream, fields.data)
             elif kind == Frame.PERF_ATTRS:
                 for code, message in fields:
                     self._take_attrs(code, message)
@@ -116,14 +119,16 @@ class _Decoder:
         except WireError:
             self._timeline.lost["damaged_frames"] += 1
 
-    def finish(self, stream_pids: Mapping[int, int]) -> Timeline:
+    def take(self) -> Timeline:
+        """The values, samples and events since the last call. Names, mappings and totals are from the start."""
         for batch in list(self._batches):
             self._decode_batch(batch)
         timeline = self._timeline
         # pyagent moves Arm NN's times to the capture's clock; gatord passes them on as they are.
         monotonic_ns = self._origin_ns if AGENT_ATTRIBUTE in timeline.attributes else self._monotonic_origin_ns
-        timeline.programs = self._external.finish(self._origin_ns, monotonic_ns, stream_pids)
-        timeline.series = self._series.finish()
+        timeline.programs = self.external.take(self._origin_ns, monotonic_ns)
+        timeline.series = self._series.take()
+        timeline.slices = timeline.threads.take_slices()
         timeline.last_ns = max([timeline.last_ns, *(int(series.time_ns[-1]) for series in timeline.series.values())])
         timeline.samples = SampleTable(*map(np.concatenate, zip(*self._sample_parts, strict=True)))
         timeline.sampled_keys = {
@@ -133,14 +138,28 @@ class _Decoder:
         timeline.changes.sort(key=lambda change: change.time_ns)
         for _, tid, name in sorted(self._namings, key=lambda naming: naming[0]):
             timeline.thread_names[tid] = name if isinstance(name, str) else timeline.thread_names.get(name, "")
+        self._timeline = dataclasses.replace(timeline, cpu_changes=[], losses=[], series={}, stacks=[])
+        self._sample_parts, self._stack_ids, self._namings = [Timeline.samples], {}, []
         return timeline
+
+    def forget(self, before_ns: int) -> None:
+        """Drops what is known of the threads and processes that ended before then."""
+        timeline = self._timeline
+        ended = {tid for tid, time_ns in self._exits.items() if time_ns < before_ns}
+        for tid in ended:
+            del self._exits[tid]
+            timeline.thread_names.pop(tid, None)
+        if ended:
+            running = timeline.threads.forget(ended)
+            timeline.changes[:] = without_processes(timeline.changes, ended - running)
 
     def _take_summary(self, code: int, message: Any) -> None:
         if code == Summary.CORE_NAME:
             self._timeline.core_names[message.cpu] = decode(message.name)
             return
-        self._origin_ns, self._monotonic_origin_ns = message.monotonic_raw, message.monotonic
-        self._timeline.start_unix_ns = message.realtime
+        self._origin_ns, self._monotonic_origin_ns, self._timeline.start_unix_ns = (
+            time_ns + self.joined_ns for time_ns in (message.monotonic_raw, message.monotonic, message.realtime)
+        )
         self._timeline.attributes = {decode(name): decode(value) for name, value in message.attributes}
 
     def _take_attrs(self, code: int, message: Any) -> None:
@@ -164,8 +183,8 @@ class _Decoder:
             timeline.kallsyms = message
         elif code in (Attrs.ONLINE, Attrs.OFFLINE):
             if code == Attrs.OFFLINE or self._has_data:  # a capture opens by listing the CPUs that are online
-                timeline.cpu_changes.append((message.time, message.cpu, code == Attrs.ONLINE))
-                self._listed_ns = message.time
+                self._listed_ns = message.time - self.joined_ns
+                timeline.cpu_changes.append((self._listed_ns, message.cpu, code == Attrs.ONLINE))
             self._decode_batch(message.cpu)
             timeline.threads.restart(message.cpu)
         elif code == Attrs.COUNTERS:
@@ -188,7 +207,7 @@ class _Decoder:
             if not (packed := b"".join(frames)):
                 return
             if batch == _POLLED:
-                self._series.add_polled(packed)
+                self._series.add_polled(packed, self.joined_ns)
             else:
                 self._take_records(batch, Records(unpack_words(packed), self._keys_by_id, self._attrs))
         except WireError:
@@ -203,7 +222,12 @@ class _Decoder:
         records.time -= self._origin_ns
         known = records.key != NO_KEY
         timeline.last_ns = int(records.time.max(initial=timeline.last_ns, where=known))
-        timeline.lost["perf_records"] += int(records.words[records.start[records.type == Record.LOST] + 2].sum())
+        is_loss, is_exit = records.type == Record.LOST, known & (records.type == Record.EXIT)
+        lost = records.words[records.start[is_loss] + 2]
+        timeline.lost["perf_records"] += int(lost.sum())
+        timeline.losses += zip(records.time[is_loss].tolist(), lost.tolist(), strict=True)
+        exited = pid_of(records.words[records.start[is_exit] + 2])  # the thread is the word's lower half
+        self._exits.update(zip(exited.tolist(), records.time[is_exit].tolist(), strict=True))
         timeline.lost["perf_throttles"] += int((records.type == Record.THROTTLE).sum())
         timeline.lost["unidentified_samples"] += int((~known & (records.type == Record.SAMPLE)).sum())
 
@@ -235,5 +259,7 @@ class _Decoder:
         else:
             fork = self._parse_fork(record)
             self._namings.append((time_ns, fork["tid"], fork["parent_tid"]))
+            if self._exits.get(fork["tid"], time_ns) < time_ns:  # its id is in use again
+                del self._exits[fork["tid"]]
             if fork["pid"] != fork["parent_pid"]:
                 changes.append(Change(time_ns, fork["pid"], parent=fork["parent_pid"]))
