@@ -1,17 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KEPT := CI,GATORD,PYTHON_WITH_FRAME_POINTERS
+KEPT := CI,DEBIAN_MIRROR,GATORD,PYTHON_WITH_FRAME_POINTERS
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT))
 SOURCES := wire collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 mount python3-venv sudo util-linux
+TEST_PACKAGES := avahi-daemon avahi-utils chromium dbus fonts-dejavu-core
+DEB_PACKAGES := build-essential git $(shell sed -n '/^Build-Depends:/,/[^,]$$/p' debian/control | \
+	sed 's/Build-Depends://; s/,//; s/-compat.*//; s/dh-sequence-python3/dh-python/')
+ROOT_PACKAGES := debian-archive-keyring gpg mmdebstrap
+BOARD_PACKAGES := cpio e2fsprogs openssh-client qemu-system-arm
+PYTEST = $(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider -o pythonpath=packaging
 
 apt_install = missing=$$(for package in $(1); do \
 	dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
 	[ -z "$$missing" ] || { $(SUDO) apt-get update -q && \
-	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy $$missing; }
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$missing; }
 
-.PHONY: demo test lint bench install armnn clean
+.PHONY: demo test test-deb lint bench fuzz deb install armnn clean
 
 # Arm NN where it can be installed, and otherwise a Python program that needs nothing.
 demo: install
@@ -23,17 +29,37 @@ demo: install
 
 # perf and network namespaces need root.
 test: install
+	@$(call apt_install,$(TEST_PACKAGES))
 	-@$(MAKE) -s armnn
-	$(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider $(TESTS)
+	$(PYTEST) $(TESTS)
+
+test-deb: install deb
+	@$(call apt_install,$(ROOT_PACKAGES) lintian)
+	$(PYTEST) tests/packages/check_deb.py $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	ln -sfn $(CURDIR) $(VENV)/pyagent
 	MYPYPATH=$(VENV) $(BIN)/mypy $(addprefix -p pyagent.,$(SOURCES))
+	MYPYPATH=$(VENV) $(BIN)/mypy packaging/*.py
 
 bench: install armnn
 	$(SUDO) $(BIN)/python benchmarks/run.py $(BENCHMARKS)
+
+fuzz: install
+	$(BIN)/pip install -q atheris
+	$(BIN)/python fuzz/run.py $(FUZZ)
+
+# From a copy, since the build litters its folder and the one above.
+deb:
+	@$(call apt_install,$(DEB_PACKAGES))
+	rm -rf build/deb dist/pyagent_*.deb
+	mkdir -p build/deb/pyagent dist
+	git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -x -C build/deb/pyagent
+	cd build/deb/pyagent && PATH=/usr/sbin:/usr/bin:/sbin:/bin dpkg-buildpackage -b --no-sign >../log 2>&1 || \
+		{ cat ../log; exit 1; }
+	cp build/deb/pyagent_*.deb dist/
 
 install: $(VENV)/installed
 	@$(BIN)/python -m compileall -q $(SOURCES)

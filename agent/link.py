@@ -82,7 +82,9 @@ def tcp_listener(address: str | None, port: int) -> socket.socket:
             listener = socket.create_server(("", port))
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise Failure(f"port {port} is in use; stop what has it, or give another with -p") from None
+            from pyagent.agent.port_holder import why_taken
+
+            raise Failure(f"{why_taken(port)}, or give another port with -p") from None
         raise Failure(f"cannot listen on {address or 'port'} {port}: {explain(error)}; check --bind and -p") from None
     log.info("listening on port %d%s", port, f" of {address}" if address else "")
     return listener

@@ -5,12 +5,16 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-import serial
-from serial.tools.list_ports import comports
 
 from pyagent.tools.meters.base import BURST_S, Burst
 from pyagent.wire.caiman import Layout, shunt_columns
 from pyagent.wire.errors import Failure, explain
+
+try:
+    import serial
+    from serial.tools.list_ports import comports
+except ModuleNotFoundError:
+    raise Failure("this needs pyserial: `apt install python3-serial`, or `pip install pyserial`") from None
 
 CHANNELS = 3
 
