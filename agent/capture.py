@@ -6,7 +6,7 @@ import logging
 import mmap
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pyagent.agent import targets
 from pyagent.agent.inventory import Inventory, Selection
@@ -14,7 +14,7 @@ from pyagent.agent.launch import Program
 from pyagent.agent.options import Options
 from pyagent.agent.outbox import Outbox, Sink
 from pyagent.agent.process import Inherited
-from pyagent.collectors.base import Collector, Run, Sampling, now_ns
+from pyagent.collectors.base import Collector, Reader, Run, Sampling, now_ns
 from pyagent.collectors.cpus import core_name, hardware_name
 from pyagent.collectors.family import is_alive
 from pyagent.collectors.poller import Poller
@@ -48,7 +48,6 @@ class Capture:
         session: Session,
         inventory: Inventory,
         selection: Selection,
-        wants_names: bool,
     ) -> None:
         self._options = options
         self._inherited = inherited
@@ -62,6 +61,8 @@ class Capture:
         self._stop_wanted = asyncio.Event()
         self._program_was_told = False
         self._launched_ns = 0
+        self._is_flowing = False
+        self._summary_frames: list[bytes] = []
         self._program: Program | None = None
         self._collectors: list[Collector] = []
         self._outbox = Outbox()
@@ -76,17 +77,46 @@ class Capture:
             inherit=options.inherit or "yes",
             ring_pages=options.mmap_pages,
         )
-        self._run = Run(
-            sampling,
-            self._outbox,
-            self._poller.add,
-            inherited.spawn,
-            mapped_files=self.mapped_files if wants_names else None,
-        )
+        self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined=not options.output)
+        self.set_live_rates([session.live_rate_ms])
+
+    @property
+    def is_ending(self) -> bool:
+        return self._stop_wanted.is_set()
 
     def stop(self, from_terminal: bool = False) -> None:
         self._program_was_told |= from_terminal
         self._stop_wanted.set()
+
+    def track_mapped_files(self) -> None:
+        """From now on, as someone will ask for function names."""
+        self._run.mapped_files = self.mapped_files
+
+    def set_live_rates(self, rates_ms: Iterable[int]) -> None:
+        """The most impatient reader sets the pace."""
+        shortest, longest = _FLUSH_LIMITS_S
+        wanted_s = min((rate_ms / 1000 or _LAZY_FLUSH_S for rate_ms in rates_ms), default=_LAZY_FLUSH_S)
+        self._flush_s = min(max(wanted_s, shortest), longest)
+
+    def hand_over(self, write: Callable[[list[Message]], None]) -> int | None:
+        """Writes all that has been collected, and returns the time reached. None if nothing has flowed yet."""
+        if not self._is_flowing:
+            return None
+        for _ in range(2):  # a full outbox leaves records in the rings
+            self._flush()
+            for batch in self._outbox.take_all():
+                write(batch)
+        return self._elapsed_ns()
+
+    def recap(self, reader: Reader, time_ns: int) -> None:
+        """For one who joins just after `hand_over`."""
+        reader.note({"type": "joined", "time_ns": time_ns, "lost": self._outbox.lost})
+        for frame in self._summary_frames:
+            reader.send(frame)
+        self._outbox.recap(reader)
+        for collector in self._collectors:
+            with self._isolating(collector):
+                collector.recap(reader)
 
     async def run(self, sink: Sink) -> None:
         """No frame reaches the sink unless the capture really begins."""
@@ -97,8 +127,10 @@ class Capture:
             await self._begin()
             pump = self._loop.create_task(self._outbox.pump(sink, self._flush))
             pump.add_done_callback(lambda _: self.stop())
+            self._is_flowing = True
             await self._until_stopped()
         finally:
+            self.stop()
             await self._end()
             if pump is not None:
                 await pump
@@ -178,23 +210,23 @@ class Capture:
             "monotonic": time.monotonic_ns(),
             "attributes": [list(map(os.fsencode, pair)) for pair in attributes.items()],
         }
-        self._outbox.send(build_frame(Frame.SUMMARY, [(Summary.SUMMARY, summary)]))
+        self._summary_frames.append(build_frame(Frame.SUMMARY, [(Summary.SUMMARY, summary)]))
         for cluster in self._inventory.clusters:
             for cpu in cluster.cpus if cluster.cpuid != documents.UNKNOWN_CPUID else ():
                 core = {"cpu": cpu, "cpuid": cluster.cpuid, "name": core_name(cluster).encode()}
-                self._outbox.send(build_frame(Frame.SUMMARY, [(Summary.CORE_NAME, core)]))
+                self._summary_frames.append(build_frame(Frame.SUMMARY, [(Summary.CORE_NAME, core)]))
+        for frame in self._summary_frames:
+            self._outbox.send(frame)
 
     async def _until_stopped(self) -> None:
         session = self._session
-        shortest, longest = _FLUSH_LIMITS_S
-        flush_s = min(max(session.live_rate_ms / 1000, shortest), longest) if session.live_rate_ms else _LAZY_FLUSH_S
 
         def tick() -> None:
-            timers[0] = self._loop.call_later(flush_s, tick)
+            timers[0] = self._loop.call_later(self._flush_s, tick)
             self._flush()
             self._stop_if_done()
 
-        timers = [self._loop.call_later(flush_s, tick)]
+        timers = [self._loop.call_later(self._flush_s, tick)]
         if session.duration_s:
             timers.append(
                 self._loop.call_later(session.duration_s - (self._elapsed_ns() - self._launched_ns) / 1e9, self.stop)

@@ -10,7 +10,7 @@ from pyagent.agent.link import Link
 from pyagent.wire import notes
 from pyagent.wire.documents import build_request
 from pyagent.wire.errors import Failure, WireError, explain
-from pyagent.wire.notes import CodeFile, Note
+from pyagent.wire.notes import Note
 from pyagent.wire.stream import (
     BUSY,
     DEFAULT_PORT,
@@ -25,12 +25,14 @@ from pyagent.wire.stream import (
 CONNECT_S = 10
 SILENCE_S = 30  # an agent that leaves pings unanswered this long is gone
 _PING_S = 3
-_NAMES_S = 150
-_OFFSETS_PER_REQUEST = 30_000  # with their files, well under the limit on a command
 
 
 class Busy(Failure):
     """Another client owns the agent."""
+
+
+class Unreachable(Failure):
+    """Nothing that speaks the protocol answers there."""
 
 
 class Endpoint(NamedTuple):
@@ -42,7 +44,7 @@ class Endpoint(NamedTuple):
         """HOST, HOST:PORT, an IPv6 address, [IPV6]:PORT or `uds`."""
         if text == "uds":
             return cls(text, None)
-        found = re.fullmatch(r"\[(.+)\](?::(\d{1,5}))?|([^:/\s]+)(?::(\d{1,5}))?|([0-9a-fA-F.]*:.*:[^/]*)", text)
+        found = re.fullmatch(r"\[(.+)\](?::(\d{1,5}))?|([^:/\s][^:/]*)(?::(\d{1,5}))?|([0-9a-fA-F.]*:.*:[^/]*)", text)
         port = int(found[2] or found[4] or default_port) if found else 0
         if not found or not 0 < port < 1 << 16:
             raise ValueError(f"{text!r} is not HOST or HOST:PORT")
@@ -73,7 +75,7 @@ class Client:
             if await asyncio.wait_for(link.receive(lambda: link.reader.agent_greeting(name)), CONNECT_S) is None:
                 raise WireError("it closed the connection")
         except (OSError, UnicodeError, WireError, asyncio.TimeoutError) as error:
-            raise Failure(f"cannot connect to {endpoint}: {_why(error)}. Is {servers} running there?") from None
+            raise Unreachable(f"cannot connect to {endpoint}: {_why(error)}. Is {servers} running there?") from None
         return cls(endpoint, link)
 
     def send(self, command: Command, body: bytes = b"") -> None:
@@ -123,15 +125,6 @@ class Client:
     async def deliver(self, document: bytes) -> None:
         await self._ask(Command.DELIVER, document, Response.ACK)
 
-    async def ask_for_names(self, wanted: dict[CodeFile, list[int]]) -> list[Note]:
-        answers = []
-        for request in _in_portions(wanted):
-            self.send(Command.NAMES, notes.encode(notes.addresses_note(request)))
-            while (answer := await self.receive(_NAMES_S)).code != Response.NOTE:
-                pass
-            answers.append(notes.decode(answer.body))
-        return answers
-
     async def disconnect(self) -> None:
         """Waits for the agent to close, by when it is free for the next connection."""
         self.send(Command.DISCONNECT)
@@ -151,18 +144,3 @@ def _why(error: Exception) -> str:
         if isinstance(error, ConnectionRefusedError) or "Multiple" in str(error)
         else explain(error)
     )
-
-
-def _in_portions(wanted: dict[CodeFile, list[int]]) -> list[dict[CodeFile, list[int]]]:
-    portions: list[dict[CodeFile, list[int]]] = []
-    room = 0
-    for file, offsets in wanted.items():
-        for at in range(0, len(offsets), _OFFSETS_PER_REQUEST):
-            part = offsets[at : at + _OFFSETS_PER_REQUEST]
-            weight = len(part) + len(file.path) // 3 + 8
-            if weight > room:
-                portions.append({})
-                room = _OFFSETS_PER_REQUEST
-            portions[-1][file] = part
-            room -= weight
-    return portions

@@ -9,12 +9,30 @@ import termios
 from collections.abc import Callable, Iterable
 
 from pyagent.agent.link import Link
+from pyagent.wire import notes
 from pyagent.wire.stream import MAX_COMMAND_BYTES, Message, Response
+from pyagent.wire.text import printable
 
 GIVE_UP_S = 60  # on a client that takes nothing
 _LINGER_S = 2
-_CHECK_S = 0.5
+CHECK_S = 0.5
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 20, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 4}
+
+END_OF_CAPTURE = Message(Response.DATA)
+ACK = Message(Response.ACK)
+
+
+def error_message(text: str) -> Message:
+    return Message(Response.ERROR, printable(text).encode())
+
+
+def note_message(note: notes.Note) -> Message:
+    return Message(Response.NOTE, notes.encode(note))
+
+
+def encode(messages: Iterable[Message], with_notes: bool) -> bytes:
+    wanted = (message for message in messages if with_notes or message.code != Response.NOTE)
+    return b"".join(part for message in wanted for part in (message.header(), message.body))
 
 
 class ClientLink(Link):
@@ -22,7 +40,8 @@ class ClientLink(Link):
         super().__init__(MAX_COMMAND_BYTES)
         self.wants_notes = False
         self._on_connect = on_connect
-        self._unsent = 0
+        self.on_room: Callable[[], None] = lambda: None
+        self._written_bytes = self._taken_bytes = 0
         self._progress_at = self.loop.time()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -34,25 +53,34 @@ class ClientLink(Link):
                 self.socket.setsockopt(socket.IPPROTO_TCP, option, value)
         self._on_connect(self)
 
+    @property
+    def has_room(self) -> bool:
+        return self._writable.is_set()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self.on_room()
+
+    def write(self, data: bytes) -> None:
+        super().write(data)
+        self._written_bytes += len(data)
+
     async def send(self, messages: Iterable[Message]) -> None:
-        wanted = (message for message in messages if self.wants_notes or message.code != Response.NOTE)
-        self._check_stall()
-        self.write(b"".join(part for message in wanted for part in (message.header(), message.body)))
-        self._unsent = self._unsent_bytes()
-        while not self._writable.is_set():
+        self.check_stall()
+        self.write(encode(messages, self.wants_notes))
+        while not self.has_room:
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._writable.wait(), _CHECK_S)
-            self._check_stall()
+                await asyncio.wait_for(self._writable.wait(), CHECK_S)
+            self.check_stall()
 
     def stalled_s(self) -> float:
-        """For how long the client has taken none of what waits for it."""
+        """For how long the client has taken none of what waits for it, as far as earlier calls can tell."""
         unsent = self._unsent_bytes()
-        if unsent < self._unsent or not unsent:
-            self._progress_at = self.loop.time()
-        self._unsent = unsent
+        if self._written_bytes - unsent > self._taken_bytes or not unsent:
+            self._taken_bytes, self._progress_at = self._written_bytes - unsent, self.loop.time()
         return self.loop.time() - self._progress_at
 
-    def _check_stall(self) -> None:
+    def check_stall(self) -> None:
         if self.stalled_s() > GIVE_UP_S:
             self.transport.abort()
             raise ConnectionAbortedError(f"the client read nothing for {GIVE_UP_S} s")
@@ -72,10 +100,10 @@ class ClientLink(Link):
             while not self.transport.is_closing():
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self.until_closed(), _LINGER_S)
-                self._check_stall()
-                if not self._unsent or (self.peer_has_left and not self.transport.get_write_buffer_size()):
+                self.check_stall()
+                if not self._unsent_bytes() or (self.peer_has_left and not self.transport.get_write_buffer_size()):
                     break
-                await asyncio.sleep(_CHECK_S)
+                await asyncio.sleep(CHECK_S)
         except OSError:
             self.transport.abort()
         finally:

@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -> None:
     options, session, inventory = settings.options, settings.session, settings.first_inventory
     selection = inventory.select(settings.choices)
-    capture = Capture(options, inherited, session, inventory, selection, wants_names=not options.no_symbols)
+    capture = Capture(options, inherited, session, inventory, selection)
+    if not options.no_symbols:
+        capture.track_mapped_files()
     on_ending_signal(inherited, capture.stop)
     documents = {
         apc.CAPTURED: stamp_captured(

@@ -8,6 +8,7 @@ from typing import Any
 from pyagent.agent.arguments import Parser, checked, in_range, port_number, seconds
 from pyagent.collectors.poller import MAX_RATE_HZ
 from pyagent.wire.catalogue import MAX_SLOTS
+from pyagent.wire.discovery import MAX_NAME_BYTES
 from pyagent.wire.errors import Failure
 from pyagent.wire.session import SAMPLE_RATES_HZ, Session, one_of
 from pyagent.wire.stream import DEFAULT_PORT
@@ -19,12 +20,15 @@ _ANNOTATION_PORTS = (8082, 8083)
 _NOT_BUILT = (
     "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
     "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
-    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe --name"
+    "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe"
 )
 _EPILOG = """\
 on the host (each has its own --help):
-  pyagent record HOST[:PORT] -o X.apc   record from pyagent or gatord
-  pyagent report X.apc [--json]         hottest functions, CPU, memory, counters and what was lost
+  pyagent discover [--json]             list the agents on this network
+  pyagent record HOST... -o X.apc       record from pyagent or gatord
+  pyagent view HOST|X.apc               charts in the browser, live or saved
+  pyagent report X.apc [--json|--html]  hottest functions, CPU, memory, counters and what was lost
+  pyagent export X.apc --format KIND    a Perfetto trace, CSV or folded stacks
   pyagent explain FILE [--json]         what a vendor benchmark's saved output shows
   pyagent daq --device KIND ...         serve a power meter"""
 
@@ -35,6 +39,8 @@ class Options(argparse.Namespace):
     output: str | None
     port: int | str | None
     bind: str | None
+    name: str | None
+    no_discovery: bool
     allow: list[str]
     allow_command: bool
     app: list[str] | None
@@ -134,6 +140,13 @@ def _pages(text: str) -> int:
     return pages
 
 
+def _service_name(text: str) -> str:
+    name = text.strip()
+    if not (0 < len(os.fsencode(name)) <= MAX_NAME_BYTES and name.isprintable() and not {*name} & {*".:/\\"}):
+        raise ValueError(f"a name has 1 to {MAX_NAME_BYTES} bytes of text, without any of . : / \\")
+    return name
+
+
 def _folder(text: str) -> str:
     if not os.path.isdir(text):
         raise ValueError(f"{text} is not a folder")
@@ -183,7 +196,8 @@ def _parser() -> Parser:
     add("--bind", metavar="ADDR", help="listen here only")
     add("--allow", metavar="ADDR", action="append", default=[], help="also admit this address, network or host, or any")
     add("-a", "--allow-command", action="store_true", help="let a client's session name the command")
-    add("--no-discovery", action="store_true", help="do not announce the agent (it never does in this version)")
+    add("--name", type=checked(_service_name), help="the name that it is found by (the host name)")
+    add("--no-discovery", action="store_true", help="no mDNS, and no answer to Streamline's probe")
     add("-L", "--capture-log", action="store_true", help="put the agent's log in the capture")
 
     add = parser.add_argument_group("information").add_argument
@@ -199,6 +213,7 @@ def parse_options(arguments: Sequence[str]) -> Options:
     parser = _parser()
     options = parser.parse_args(arguments, Options())
     serving = {"-p": options.port, "-a": options.allow_command, "--allow": options.allow, "--bind": options.bind}
+    serving["--name"] = options.name
     may_get_command = options.allow_command or options.session_xml
     conflicts = {
         "--app needs a command": options.app == [],
@@ -208,6 +223,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
             for flag, given in serving.items()
         },
         "--bind is for TCP, so not with -p uds": options.bind and options.port == UNIX_ONLY,
+        "--name is for discovery, so not with --no-discovery or -p uds": options.name
+        and (options.no_discovery or options.port == UNIX_ONLY),
         "-a lets a client name the command, so not with --app": options.allow_command and options.app,
         "give either --app or --wait-process": options.app and options.wait_process,
         "-I follows a program's threads, so not with -S yes": options.inherit and options.system_wide,

@@ -1,10 +1,11 @@
-"""The bounded queue between a capture's collectors and its reader."""
+"""The bounded queue between a capture's collectors and its readers."""
 
 import asyncio
 import collections
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
+from pyagent.collectors.base import Reader
 from pyagent.wire import notes
 from pyagent.wire.notes import Note
 from pyagent.wire.stream import Message, Response
@@ -15,6 +16,7 @@ MAX_BYTES = 32 << 20  # beyond this, perf data stays in the kernel, which counts
 MAX_DROPPABLE_BYTES = 4 << 20  # a budget of their own, so that a flood of samples costs no counter values
 _BYTES_PER_MESSAGE = 128  # what Python adds
 _BATCH_BYTES = 1 << 20  # less waits for the next flush
+_MOST_WARNINGS_KEPT = 100
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ class Outbox:
         self._reported: collections.Counter[str] = collections.Counter()
         self._due: asyncio.Event | None = None
         self._closed = False
+        self._warnings: list[Note] = []
+        self._open_gaps: dict[str, Note] = {}
 
     @property
     def has_room(self) -> bool:
@@ -46,6 +50,16 @@ class Outbox:
 
     def note(self, note: Note) -> None:
         self._put(Message(Response.NOTE, notes.encode(note)), droppable=note["type"] in ("gap", "gap_end", "lost"))
+        if note["type"] == "gap":
+            self._open_gaps[note["counter"]] = note
+        elif note["type"] == "gap_end":
+            self._open_gaps.pop(note["counter"], None)
+        elif note["type"] == "warning" and len(self._warnings) < _MOST_WARNINGS_KEPT:
+            self._warnings.append(note)
+
+    def recap(self, reader: Reader) -> None:
+        for note in (*self._warnings, *self._open_gaps.values()):
+            reader.note(note)
 
     def warn(self, text: str) -> None:
         log.warning("%s", text)
@@ -90,6 +104,11 @@ class Outbox:
             await sink(self._take_batch())
             if was_full and self.has_room and not self._closed:
                 on_room()
+
+    def take_all(self) -> Iterator[list[Message]]:
+        """Ahead of the pump, however far behind its sink is."""
+        while self._queue:
+            yield self._take_batch()
 
     def _take_batch(self) -> list[Message]:
         batch, batch_bytes = [], 0

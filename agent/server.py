@@ -1,4 +1,4 @@
-"""The daemon: listens, admits, and lets one client at a time own the agent."""
+"""The daemon: listens, admits, and lets one client at a time own the agent and others join its capture."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,13 @@ import logging
 import socket
 
 from pyagent.agent.admission import Admission, Peer, identify
-from pyagent.agent.client_link import ClientLink
+from pyagent.agent.announcer import Announcer
+from pyagent.agent.client_link import END_OF_CAPTURE, ClientLink, error_message
 from pyagent.agent.link import tcp_listener
 from pyagent.agent.options import UNIX_ONLY, Options
 from pyagent.agent.process import Inherited
-from pyagent.agent.session import END_OF_CAPTURE, OwnerSession, current_config, error_message
+from pyagent.agent.roles import Guest, Owner
+from pyagent.agent.session import ClientSession, current_config
 from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
 from pyagent.wire.errors import Failure, WireError, explain
@@ -29,25 +31,30 @@ class Server:
         self._settings = settings
         self._inherited = inherited
         self._admission = Admission(settings.options.allow)
-        self._connections: dict[asyncio.Task[None], OwnerSession | None] = {}  # oldest first
-        self._owner: OwnerSession | None = None
+        self._connections: dict[asyncio.Task[None], ClientSession | None] = {}  # oldest first
+        self._owner: Owner | None = None
         self._free = asyncio.Event()
         self._leaving = asyncio.Event()
         self._last_refused: Peer | None = None
+        self._announcer = Announcer(settings.options)
 
     async def serve(self) -> None:
         loop = asyncio.get_running_loop()
         on_ending_signal(self._inherited, self._leave)
-        servers = []
-        for listener in _listeners(self._settings.options):
+        servers, listeners = [], _listeners(self._settings.options)
+        for listener in listeners:
             create = loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
             servers.append(await create(lambda: ClientLink(self._on_connect), sock=listener))
         log.info("%s", self._admission.describe())
-        print("Gator ready", flush=True)
-        await self._leaving.wait()
-        for server in servers:
-            server.close()
-        if captures := [task for task, session in self._connections.items() if session and session.has_captured]:
+        async with self._announcer.announcing(listeners[0]):
+            print("Gator ready", flush=True)
+            await self._leaving.wait()
+            for server in servers:
+                server.close()
+        captures = [task for task, session in self._connections.items() if session and session.seat]
+        if self._owner is not None and self._owner.shared is not None:
+            captures.append(self._owner.shared.task)
+        if captures:
             await asyncio.wait(captures, timeout=_FAREWELL_S)
 
     def _leave(self, from_terminal: bool) -> None:
@@ -57,7 +64,8 @@ class Server:
 
     def _on_connect(self, link: ClientLink) -> None:
         if len(self._connections) >= MAX_CONNECTIONS:  # the oldest that matters least makes room
-            others = [task for task, session in self._connections.items() if not session or session is not self._owner]
+            served = self._owner.links if self._owner else []
+            others = [task for task, session in self._connections.items() if not session or session.link not in served]
             displaced = min(others, key=lambda task: self._connections[task] is not None)
             del self._connections[displaced]
             displaced.cancel()
@@ -79,7 +87,9 @@ class Server:
                 self._last_refused = peer
                 await link.send([error_message(refusal), END_OF_CAPTURE])
             elif await self._becomes_free():
-                await self._serve_owner(link, peer)
+                await self._serve(self._new_owner(link, peer))
+            elif greeting.would_join and (owner := self._owner) and owner.shared and owner.shared.can_be_joined:
+                await self._serve(Guest(link, peer, self._settings, owner))
             else:
                 await self._serve_bystander(link)
             await link.finish()
@@ -90,29 +100,31 @@ class Server:
         if (owner := self._owner) is not None:
             if owner.is_stalled:
                 log.warning("%s has stalled, and gives way to the next client", owner.peer)
-                owner.link.transport.abort()
-            elif not owner.link.peer_has_left:
+                for link in owner.links:
+                    link.transport.abort()
+            elif not all(link.peer_has_left for link in owner.links):
                 return False
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._free.wait(), _HANDOVER_S)
         return self._owner is None and not self._leaving.is_set()
 
-    async def _serve_owner(self, link: ClientLink, peer: Peer) -> None:
+    def _new_owner(self, link: ClientLink, peer: Peer) -> Owner:
         def release() -> None:
             self._owner = None
             self._free.set()
-            if session.asked_to_exit:
+            self._announcer.set_busy(False)
+            if owner.asked_to_exit:
                 self._leaving.set()
 
-        session = OwnerSession(link, peer, self._admission.lists(peer), self._settings, self._inherited)
+        self._owner = owner = Owner(link, peer, self._admission.lists(peer), self._settings, self._inherited, release)
+        self._free.clear()
+        self._announcer.set_busy(True)
+        return owner
+
+    async def _serve(self, session: ClientSession) -> None:
         if task := asyncio.current_task():
             self._connections[task] = session
-        self._owner = session
-        self._free.clear()
-        try:
-            await session.run(release)
-        except ConnectionError as error:
-            log.log(logging.WARNING if session.has_captured else logging.DEBUG, "%s: %s", peer, explain(error))
+        await session.run()
 
     async def _serve_bystander(self, link: ClientLink) -> None:
         with contextlib.suppress(WireError):

@@ -98,7 +98,14 @@ class Pace(NamedTuple):
     is_slow: bool = False  # its read takes time, so it has a thread of its own from the start
 
 
-class Output(Protocol):
+class Reader(Protocol):
+    def send(self, frame: bytes) -> None:
+        """Never dropped: for what later frames depend on, or for data once `Output.has_room` was checked."""
+
+    def note(self, note: Note) -> None: ...
+
+
+class Output(Reader, Protocol):
     """Where frames go. Called on the event loop, or from `Collector.prepare`."""
 
     @property
@@ -112,13 +119,8 @@ class Output(Protocol):
     @property
     def total_lost(self) -> int: ...
 
-    def send(self, frame: bytes) -> None:
-        """Never dropped: for what later frames depend on, or for data once `has_room` was checked."""
-
     def send_or_drop(self, frame: bytes) -> None:
         """Dropped and counted when there is no room."""
-
-    def note(self, note: Note) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
@@ -143,6 +145,7 @@ class Run:
     output: Output
     poll: Callable[[Source, Sequence[Chosen], Pace], None]
     spawn: Callable[..., "subprocess.Popen[bytes]"]  # like Popen, with the surroundings that the agent was given
+    may_be_joined: bool = False  # so `Collector.recap` may be called
     pids: Sequence[int] = ()  # running processes to attach to
     launched_pid: int | None = None  # forked, and held before its exec until every collector has started
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
@@ -175,6 +178,9 @@ class Collector:
 
     def flush(self) -> None:
         """Hand over whatever is buffered."""
+
+    def recap(self, reader: Reader) -> None:
+        """Tell one who joins the running capture what later frames depend on. Called just after `flush`."""
 
     async def stop(self) -> None:
         """Hand over the rest and release everything. Always called, even if `prepare` failed or never ran."""

@@ -74,7 +74,8 @@ def test_uds_opens_no_port(daemon):
 
 def test_bind_listens_there_only(daemon):
     agent = daemon("--bind", "127.0.0.2", "-p", 9000)
-    assert [each.laddr for each in psutil.Process(agent.pid).net_connections("inet")] == [("127.0.0.2", 9000)]
+    places = sorted(each.laddr for each in psutil.Process(agent.pid).net_connections("inet"))
+    assert places == [("127.0.0.2", 9000), ("127.0.0.2", 30003)]
 
 
 def test_a_second_agent(daemon):
@@ -250,7 +251,7 @@ def test_capture_after_capture_leaks_nothing(daemon, work):
             client = PlainClient()
             client.send(START)
             frames = [body for _, body in client.rest()[:-1]]
-        wait_for(lambda: len(agent.net_connections("inet")) == 1)
+        wait_for(lambda: len(agent.net_connections("tcp")) == 1)
         assert len(decode_frames(frames, {}).samples.key) > 5
         return agent.num_fds(), agent.num_threads(), agent.memory_info().rss
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 
-_HOST_COMMANDS = ("record", "report", "explain", "daq")
+_HOST_COMMANDS = ("discover", "record", "report", "explain", "daq")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -46,7 +46,5 @@ def _run(arguments: list[str]) -> None:
     elif sys.platform == "linux":
         command = importlib.import_module("pyagent.agent.main")
     else:
-        raise Failure(
-            f"the agent runs on Linux only; on this machine use pyagent {' or pyagent '.join(_HOST_COMMANDS)}"
-        )
+        raise Failure(f"the agent runs on Linux only; on this machine use pyagent {', '.join(_HOST_COMMANDS)}")
     command.main(arguments)

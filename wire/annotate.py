@@ -54,3 +54,36 @@ LEADING_NUMBERS = {
     Annotation.JOB_START: (4, 4),  # view, job, track, time
     Annotation.JOB_STOP: (3, 0),  # view, job, time
 }
+
+_MAX_KEPT_BYTES = 64 << 10  # of counter definitions, for each stream
+_PASSED_OVER = 0xFF  # no message has this code
+
+
+class Preamble:
+    """Follows a stream just closely enough to let a reader begin in the middle of it."""
+
+    def __init__(self) -> None:
+        self.definitions = b""
+        self._greeting = b""
+        self._partial = b""  # of a header or a definition
+        self._rest_bytes = 0  # of another message
+
+    def feed(self, data: bytes) -> None:
+        data, at = self._partial + data, self._rest_bytes
+        if len(self._greeting) < GREETING.size:
+            at = min(GREETING.size - len(self._greeting), len(data))
+            self._greeting += data[:at]
+        read_header, last_header, definition = HEADER.unpack_from, len(data) - 5, Annotation.COUNTER_DEFINITION.value
+        while at <= last_header:
+            code, length = read_header(data, at)
+            if code == definition and len(self.definitions) + length < _MAX_KEPT_BYTES:
+                if at + length > last_header:
+                    break
+                self.definitions += data[at : at + 5 + length]
+            at += 5 + length
+        self._partial, self._rest_bytes = data[at:], max(at - len(data), 0)
+
+    def encode(self) -> bytes:
+        """What stands in for all that was fed."""
+        under_way = HEADER.pack(_PASSED_OVER, self._rest_bytes) if self._rest_bytes else self._partial
+        return self._greeting + self.definitions + under_way

@@ -15,7 +15,7 @@ MAX_COMMAND_BYTES = 1 << 20
 MAX_RESPONSE_BYTES = 256 << 20
 BUSY = "Session already in progress"
 
-HOST_GREETING = f"VERSION {PROTOCOL}\nPYAGENT {EXTENSION}\nSTREAMLINE\n".encode()
+HOST_GREETING = f"VERSION {PROTOCOL}\nPYAGENT {EXTENSION}\nJOIN\nSTREAMLINE\n".encode()
 AGENT_GREETING = f"GATOR {PROTOCOL}\n".encode()
 
 HEADER = struct.Struct("<BI")  # code, body length. Once for every frame, so too often for construct
@@ -114,11 +114,13 @@ def action_for(state: State, code: int) -> Action:
 
 class Greeting(NamedTuple):
     version: int  # from a host: of the extension, 0 for none. From an agent: of gator's protocol
+    would_join: bool = False  # if a capture is running
 
 
 _WEB_REQUEST = re.compile(rb"\x16\x03|[^\s\0]+ [^\s\0]+ HTTP/")
 _HOST_GREETING_END = re.compile(rb"(?:^|[\n\r\0])STREAMLINE[\n\r\0]")
 _EXTENSION_LINE = re.compile(rb"(?:^|[\n\r\0])PYAGENT (\d{1,9})[\n\r\0]")
+_JOIN_LINE = re.compile(rb"[\n\r\0]JOIN[\n\r\0]")
 
 
 class StreamReader:
@@ -147,7 +149,8 @@ class StreamReader:
         del self._buffer[: end.end()]
         self._line_feed_may_follow = end[0].endswith(b"\r")
         extension = _EXTENSION_LINE.search(head, 0, end.end())
-        return Greeting(min(int(extension[1]), EXTENSION) if extension else 0)
+        version = min(int(extension[1]), EXTENSION) if extension else 0
+        return Greeting(version, bool(version and _JOIN_LINE.search(head, 0, end.end())))
 
     def agent_greeting(self, name: str = "GATOR") -> Greeting | None:
         head = bytes(self._buffer[:16])

@@ -5,7 +5,7 @@ import contextlib
 import errno
 import mmap
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Coroutine, Iterable, Sequence
 
 from pyagent.collectors.base import (
     Board,
@@ -13,6 +13,7 @@ from pyagent.collectors.base import (
     Collector,
     Offer,
     Pace,
+    Reader,
     Run,
     list_folder,
     now_ns,
@@ -48,7 +49,10 @@ class PerfCollector(Collector):
         self._offers: dict[str, PerfOffer] = {}
         self._rings: dict[int, Ring] = {}
         self._events: OpenEvents | None = None
-        self._after_summary: list[bytes] = []
+        self._before_summary: list[bytes] = []
+        self._kallsyms: list[bytes] = []  # read early, as that is slow
+        self._keys: dict[tuple[int, int], list[tuple[int, int]]] = {}  # perf ids with their keys, by thread and CPU
+        self._tasks: set[asyncio.Task[None]] = set()
         self._stack = contextlib.AsyncExitStack()
         self._drain: Drain | None = None
 
@@ -84,15 +88,16 @@ class PerfCollector(Collector):
         owner = self._map_rings(layout)
         self._announce(layout, owner, plan)
         self._events = OpenEvents(plan, self._rings)
-        keys = self._open_everything()
+        self._open_everything()
         for name, gap in self._events.refused.items():
             run.output.warn(f"{name} is not captured: {gap.reason}")
-        if not (sampling.exclude_kernel or access.no_kernel) and (symbols := read_bytes("/proc/kallsyms")):
-            self._after_summary.append(attrs_frame((Attrs.KALLSYMS, symbols)))
-        owners = [(event.event_id(ring.fd), perf.RING_OWNER_KEY) for ring in self._rings.values()]
-        self._after_summary.append(attrs_frame((Attrs.KEYS, owners + keys)))
+        self._kallsyms = self._read_kallsyms()
         if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
             run.poll(self._events, counting, Pace())
+
+    def _read_kallsyms(self) -> list[bytes]:
+        is_wanted = not (self._run.sampling.exclude_kernel or self._access.no_kernel)
+        return [attrs_frame((Attrs.KALLSYMS, text))] if is_wanted and (text := read_bytes("/proc/kallsyms")) else []
 
     def _fill_summary(self) -> None:
         facts = {
@@ -129,33 +134,38 @@ class PerfCollector(Collector):
             for planned in plan
             if not planned.only_counts
         }
-        self._run.output.send(
+        self._before_summary.append(
             attrs_frame(
                 *((Attrs.FORMAT, text) for text in layout.formats.values()),
                 *((Attrs.ATTR, {"attr": attr, "key": key}) for key, attr in attrs.items()),
             )
         )
         if build_id := processes.kernel_build_id():
-            self._run.output.send(attrs_frame((Attrs.KERNEL_BUILD_ID, build_id)))
+            self._before_summary.append(attrs_frame((Attrs.KERNEL_BUILD_ID, build_id)))
+        for frame in self._before_summary:
+            self._run.output.send(frame)
 
-    def _open_everything(self) -> list[tuple[int, int]]:
+    def _open_everything(self) -> None:
         assert self._events is not None
         if self._run.sampling.system_wide:
-            return self._open([event.ANY], self._online)
-        if self._run.launched_pid is not None:
-            return self._open([self._run.launched_pid], self._rings)
-        # A thread born meanwhile may or may not have inherited the events, so begin again rather than guess.
+            self._open([event.ANY], self._online)
+        elif self._run.launched_pid is not None:
+            self._open([self._run.launched_pid], self._rings)
+        else:
+            self._open_running_threads(self._events)
+
+    def _open_running_threads(self, events: OpenEvents) -> None:
+        """A thread born meanwhile may or may not have inherited the events, so begin again rather than guess."""
         threads = processes.threads_of(self._family.members())
         for _ in range(_ATTACH_ATTEMPTS):
-            self._events.discard(self._events.places)
-            keys = self._open(threads, self._rings)
+            self._discard(events.places)
+            self._open(threads, self._rings)
             attached, threads = threads, processes.threads_of(self._family.members())
             if threads <= attached:
-                return keys
+                return
         self._run.output.warn(
             "threads kept starting while pyagent attached, and some may be missing; -I poll finds all"
         )
-        return keys
 
     def _open(self, tids: Iterable[int], cpus: Iterable[int]) -> list[tuple[int, int]]:
         assert self._events is not None
@@ -163,21 +173,33 @@ class PerfCollector(Collector):
         for tid in tids:
             try:
                 for cpu in cpus:
-                    keys += self._events.open(tid, cpu)
+                    self._keys[tid, cpu] = self._events.open(tid, cpu)
+                    keys += self._keys[tid, cpu]
             except ProcessLookupError:
                 continue
             except PermissionError:
                 raise Failure(f"this user may not profile process {tid}; run pyagent with sudo") from None
         return keys
 
+    def _discard(self, places: Collection[tuple[int, int]]) -> None:
+        assert self._events is not None
+        self._events.discard(places)
+        for place in places:
+            self._keys.pop(place, None)
+
+    def _send_keys_and_cpus(self, reader: Reader) -> None:
+        owners = [(event.event_id(ring.fd), perf.RING_OWNER_KEY) for ring in self._rings.values()]
+        reader.send(attrs_frame((Attrs.KEYS, owners + [key for keys in self._keys.values() for key in keys])))
+        for cpu in sorted(self._online):
+            reader.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
+
     async def start(self) -> None:
         run = self._run
         if self._events is None:
             return
-        while self._after_summary:
-            run.output.send(self._after_summary.pop(0))
-        for cpu in sorted(self._online):
-            run.output.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
+        while self._kallsyms:
+            run.output.send(self._kallsyms.pop())
+        self._send_keys_and_cpus(run.output)
         self._drain = Drain(run, list(self._rings.values()))
         self._stack.push_async_callback(self._drain.finish)
         self._stack.callback(self._events.disable)
@@ -185,25 +207,41 @@ class PerfCollector(Collector):
             self._events.enable(self._events.places)
         self._hotplug = self._stack.enter_context(contextlib.closing(HotplugWatch(self._on_cpu_change)))
         if run.sampling.inherit == "poll":
-            self._stack.callback(asyncio.create_task(self._poll_for_threads()).cancel)
+            self._in_background(self._poll_for_threads())
         # Mappings are read once the events run, so that none falls between the two.
         if run.sampling.system_wide or run.launched_pid is None:
-            await self._describe(all_pids() if run.sampling.system_wide else self._family.members())
+            await self._describe(run.output)
 
-    async def _describe(self, pids: Iterable[int]) -> None:
+    def recap(self, reader: Reader) -> None:
+        async def describe() -> None:
+            await self._describe(reader)
+            for frame in await asyncio.to_thread(self._read_kallsyms):
+                reader.send(frame)
+
+        if self._drain is not None:
+            for frame in self._before_summary:
+                reader.send(frame)
+            self._send_keys_and_cpus(reader)
+            self._in_background(describe())
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _describe(self, reader: Reader) -> None:
+        pids = all_pids() if self._run.sampling.system_wide else self._family.members()
         for frame in await asyncio.to_thread(processes.describe_processes, pids, self._run):
-            self._run.output.send(frame)
+            reader.send(frame)
 
     async def _poll_for_threads(self) -> None:
         assert self._events is not None
         while True:
             await asyncio.sleep(_THREAD_POLL_S)
-            pids = self._family.members()
-            living, attached = processes.threads_of(pids), {tid for tid, _ in self._events.places}
-            self._events.discard([place for place in self._events.places if place[0] not in living])
+            living, attached = processes.threads_of(self._family.members()), {tid for tid, _ in self._events.places}
+            self._discard([place for place in self._events.places if place[0] not in living])
             if newcomers := living - attached:
                 self._attach(newcomers, self._rings)
-                await self._describe(pids)
+                await self._describe(self._run.output)
 
     def _attach(self, tids: Iterable[int], cpus: Iterable[int]) -> None:
         assert self._events is not None
@@ -223,10 +261,10 @@ class PerfCollector(Collector):
         change = {"time": now_ns() - self._run.origin_ns, "cpu": cpu}
         self._run.output.send(attrs_frame((Attrs.ONLINE if is_online else Attrs.OFFLINE, change)))
         if self._run.sampling.system_wide:  # a CPU's own events end with it
-            self._events.discard(self._events.places & {(event.ANY, cpu)})
+            self._discard(self._events.places & {(event.ANY, cpu)})
             self._attach([event.ANY], [cpu] if is_online else [])
             if is_online:  # what was mapped there in the moment before we returned went unseen
-                self._stack.callback(asyncio.create_task(self._describe(all_pids())).cancel)
+                self._in_background(self._describe(self._run.output))
 
     def flush(self) -> None:
         if self._drain is None:
@@ -237,6 +275,8 @@ class PerfCollector(Collector):
             self._on_cpu_change(cpu, cpu not in self._online)
 
     async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
         try:
             await self._stack.aclose()
         finally:

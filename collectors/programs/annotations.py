@@ -1,26 +1,30 @@
 """gatord's annotation sockets. Each data connection becomes one stream of the capture, unread."""
 
 import asyncio
+import collections
 import contextlib
 import itertools
 import socket
 from collections.abc import Sequence
 
-from pyagent.collectors.base import Output
+from pyagent.collectors.base import Reader, Run
 from pyagent.collectors.programs.inlet import Connection, Inlet, listeners, tcp_listeners
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire import annotate
 
 MAX_CONNECTIONS = 4096  # Arm's library makes one for each thread
 _BATCH_BYTES = 2048  # a worker sends each region alone, and a socket holds only about 270 packets
+_MOST_DEFINERS = 256
 _LAST_WORDS_S = 0.13  # Arm's library flushes every 0.1 s
 
 
 class _Annotator(Connection):
-    def __init__(self, sock: socket.socket, hub: "AnnotationHub", output: Output, stream_id: int) -> None:
+    def __init__(self, sock: socket.socket, hub: "AnnotationHub", run: Run, stream_id: int) -> None:
         super().__init__(sock)
         self._hub = hub
-        self._stream = Stream(output, stream_id, self.pid)
+        self._stream = Stream(run.output, stream_id, self.pid)
+        self._stream.introduce(run.output)
+        self._preamble = annotate.Preamble() if run.may_be_joined else None
         self._greeting = b""
 
     def received(self, data: bytes) -> int:
@@ -31,7 +35,13 @@ class _Annotator(Connection):
             # Bytes cannot be left out of a stream, and making it wait would stall the program.
             self._end("annotation_streams_cut")
             self._hub.owes_wake_up = True
+        elif self._preamble is not None:
+            self._preamble.feed(data)
         return len(data)
+
+    def introduce(self, reader: Reader) -> None:
+        if self._preamble is not None:
+            self._stream.introduce(reader, filter(None, [self._preamble.encode()]))
 
     def _end(self, cause: str) -> None:
         self._stream.output.count_lost(cause, 1)
@@ -42,6 +52,8 @@ class _Annotator(Connection):
 
     def closed(self) -> None:
         self._stream.close()
+        if self._preamble is not None and self._preamble.definitions:
+            self._hub.past_definers.append(self)
 
 
 class AnnotationHub:
@@ -53,18 +65,20 @@ class AnnotationHub:
         self._waiting = Inlet(Connection, MAX_CONNECTIONS)
         self._waiting_on_tcp = Inlet(Connection, MAX_CONNECTIONS)
         self.data: Inlet[_Annotator] = Inlet(self._accept, MAX_CONNECTIONS, _BATCH_BYTES)
-        self._output: Output | None = None
+        # One thread may define a counter and end, while another goes on to set it.
+        self.past_definers: collections.deque[_Annotator] = collections.deque(maxlen=_MOST_DEFINERS)
+        self._run: Run | None = None
         self._stream_ids = itertools.count()
 
     def listen(self) -> None:
         self._waiting.listen(listeners(annotate.WAKE_ADDRESS, self._pids))
 
     def _accept(self, sock: socket.socket) -> _Annotator:
-        assert self._output is not None
-        return _Annotator(sock, self, self._output, next(self._stream_ids))
+        assert self._run is not None
+        return _Annotator(sock, self, self._run, next(self._stream_ids))
 
-    def begin(self, output: Output) -> None:
-        self._output, self._stream_ids = output, itertools.count()
+    def begin(self, run: Run) -> None:
+        self._run, self._stream_ids = run, itertools.count()
         self.data.listen([*listeners(annotate.DATA_ADDRESS, self._pids), *tcp_listeners(annotate.DATA_PORT)])
         # A program built for TCP connects there only during a capture, so that an idle agent has one port alone.
         self._waiting_on_tcp.listen(tcp_listeners(annotate.WAKE_PORT))
@@ -76,6 +90,10 @@ class AnnotationHub:
             inlet.read_rest()
             for connection in inlet.connections.values():
                 connection.send(b"\0")
+
+    def recap(self, reader: Reader) -> None:
+        for annotator in (*self.past_definers, *self.data.connections.values()):
+            annotator.introduce(reader)
 
     async def end(self) -> None:
         self.data.read_rest()
@@ -90,4 +108,5 @@ class AnnotationHub:
         self.data.read_rest()
         for connection in list(self.data.connections.values()):
             self.data.drop(connection)
-        self._output = None
+        self.past_definers.clear()
+        self._run = None

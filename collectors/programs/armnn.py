@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from pyagent.collectors.base import Run, now_ns
+from pyagent.collectors.base import Reader, Run, now_ns
 from pyagent.collectors.programs.inlet import Connection, Inlet, listeners
 from pyagent.collectors.programs.keeper import keep_open
 from pyagent.collectors.programs.sender import hasten_sender
@@ -147,10 +147,13 @@ class _Program(Connection):
         if self._metadata is None:
             return
         self._stream = Stream(run.output, self._stream_id, self.pid)
-        for packet in (armnn.STREAM_GREETING, *self._structure):
-            self._stream.send(packet)
+        self.introduce(run.output)
         self._skips_sample = bool(self._directory)  # its first holds all since the last capture
         self._select()
+
+    def introduce(self, reader: Reader) -> None:
+        if self._stream is not None:
+            self._stream.introduce(reader, (armnn.STREAM_GREETING, *self._structure))
 
     def end(self) -> None:
         if self._stream is not None:
@@ -209,6 +212,10 @@ class ArmnnHub:
         if self.run is not None and self.samples:
             self.run.output.send_or_drop(build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": bytes(self.samples)}))
         self.samples.clear()
+
+    def recap(self, reader: Reader) -> None:
+        for program in self.inlet.connections.values():
+            program.introduce(reader)
 
     def end(self) -> None:
         self.inlet.read_rest()

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Run
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Reader, Run
 from pyagent.collectors.programs.annotations import AnnotationHub
 from pyagent.collectors.programs.armnn import ArmnnHub
 from pyagent.wire.armnn import BUILT_IN_COUNTERS
@@ -55,7 +55,7 @@ class ProgramCollector(Collector):
         self._open.callback(sockets.armnn.end)
         if "annotations" not in missing:
             try:
-                sockets.annotations.begin(self._run.output)
+                sockets.annotations.begin(self._run)
                 self._open.push_async_callback(sockets.annotations.end)
             except OSError:
                 missing.append("annotations")
@@ -69,6 +69,11 @@ class ProgramCollector(Collector):
             sockets.armnn.flush()
             if sockets.annotations.owes_wake_up and not self._run.output.is_crowded:
                 sockets.annotations.wake_up()
+
+    def recap(self, reader: Reader) -> None:
+        if sockets := self.board.sockets:
+            sockets.armnn.recap(reader)
+            sockets.annotations.recap(reader)
 
     async def stop(self) -> None:
         await self._open.aclose()

@@ -1,6 +1,8 @@
 """One program's bytes in one capture, as external frames."""
 
-from pyagent.collectors.base import Output
+from collections.abc import Iterable
+
+from pyagent.collectors.base import Output, Reader
 from pyagent.wire.frames import CLOSE_STREAM, Frame, build_frame
 from pyagent.wire.packed import pack
 
@@ -13,8 +15,13 @@ class Stream:
         self._id = stream_id
         self._head = build_frame(Frame.EXTERNAL, {"stream": stream_id, "data": b""})
         self._sent_into_crowd = 0
-        if pid:
-            output.note({"type": "stream", "id": stream_id, "pid": pid})
+        self._pid = pid
+
+    def introduce(self, reader: Reader, preamble: Iterable[bytes] = ()) -> None:
+        if self._pid:
+            reader.note({"type": "stream", "id": self._id, "pid": self._pid})
+        for data in preamble:
+            reader.send(self._head + data)
 
     def send(self, data: bytes) -> None:
         self.output.send(self._head + data)
