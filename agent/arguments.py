@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
@@ -50,6 +51,13 @@ def in_range(kind: Callable[[str], T], lowest: float, highest: float) -> Callabl
         raise ValueError(f"{text!r} is not a {'whole ' * (kind is int)}number from {lowest} to {highest}")
 
     return convert
+
+
+@checked
+def existing_folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise ValueError(f"{text} is not a folder")
+    return os.path.abspath(text)
 
 
 seconds = in_range(float, 0, MAX_DURATION_S)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from pyagent.agent.arguments import Parser, checked, in_range, port_number, seconds
+from pyagent.agent.arguments import Parser, checked, existing_folder, in_range, port_number, seconds
 from pyagent.collectors.poller import MAX_RATE_HZ
 from pyagent.wire.catalogue import MAX_SLOTS
 from pyagent.wire.discovery import MAX_NAME_BYTES
@@ -147,12 +147,6 @@ def _service_name(text: str) -> str:
     return name
 
 
-def _folder(text: str) -> str:
-    if not os.path.isdir(text):
-        raise ValueError(f"{text} is not a folder")
-    return os.path.abspath(text)
-
-
 def _parser() -> Parser:
     description = "Profile this machine. With -o, capture to disk and exit; without it, serve clients."
     parser = Parser("pyagent", description, "pyagent [flags] [--app CMD ARGS...]", _EPILOG)
@@ -160,7 +154,7 @@ def _parser() -> Parser:
 
     add = parser.add_argument_group("what to profile (default: the whole system)").add_argument
     add("-A", "--app", nargs=argparse.REMAINDER, help="launch this command for each capture; takes all that follows")
-    add("-w", "--app-cwd", metavar="DIR", type=checked(_folder), help="its working directory")
+    add("-w", "--app-cwd", metavar="DIR", type=existing_folder, help="its working directory")
     add("--app-user", metavar="USER", help="launch it as this user")
     add("-i", "--pid", metavar="A,B", type=_pids, action="extend", default=[], help="attach to these processes")
     add("-Q", "--wait-process", metavar="NAME", help="wait for a process of this name, then attach")
@@ -184,7 +178,7 @@ def _parser() -> Parser:
     add("-N", "--num-pmu-counters", metavar="N", type=in_range(int, 1, MAX_SLOTS), help="programmable PMU slots")
     poll_help = f"at most {MAX_RATE_HZ} (accelerators and power 100, other polled counters 10)"
     add("--poll-rate", metavar="HZ", type=in_range(float, 0.01, MAX_RATE_HZ), help=poll_help)
-    add("--root", metavar="DIR", type=checked(_folder), default="/", help="poll DIR/sys and DIR/proc")
+    add("--root", metavar="DIR", type=existing_folder, default="/", help="poll DIR/sys and DIR/proc")
     add("--tool", metavar="CMD", action=_AddTool, default=[], help="run this vendor tool and record its figures")
     add("--tool-regex", metavar="RE", action=_AddTool, dest="tool", help="for the --tool before it: groups are figures")
     add("--daq", metavar="HOST[:PORT]", help="merge power from `pyagent daq` or caiman")

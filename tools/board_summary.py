@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pyagent.agent.apc.reader import SavedCapture
 from pyagent.wire.catalogue import (
     ACCELERATOR_MEANINGS,
     DAQ_KIND,
@@ -17,6 +16,7 @@ from pyagent.wire.catalogue import (
     WINDOW_ATTRIBUTE,
     Counter,
 )
+from pyagent.wire.decode.contents import Contents
 from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.spans import Spans
 
@@ -25,19 +25,20 @@ Json = dict[str, Any]
 _ALWAYS_AWAKE_PERCENT = 95
 
 
-def lengths_s(capture: SavedCapture, counter: Counter, series: Series) -> Any:
+def lengths_s(capture: Contents, counter: Counter, series: Series, previous_ns: int = 0) -> Any:
     """The time that each value stands for: since the one before, unless a gap lies between."""
-    lengths = np.diff(series.time_ns, prepend=0) / 1e9
+    lengths = np.diff(series.time_ns, prepend=previous_ns) / 1e9
     if counter.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND:
         lengths[:] = float(counter.attributes.get(WINDOW_ATTRIBUTE, 0))
     elif counter.attributes.get(KIND_ATTRIBUTE) != "counter":  # whose values span whatever came before them
-        starts = [gap["start_ns"] for gap in capture.gaps if gap["counter"] == counter.name]
+        gaps = (gap for gap in capture.gaps if gap["counter"] == counter.name)
+        starts = [gap["start_ns"] for gap in gaps if gap["start_ns"] >= previous_ns]
         after = np.searchsorted(series.time_ns, starts, side="right")
         lengths[after[after < len(lengths)]] = 0
     return lengths
 
 
-def mean_within(capture: SavedCapture, counter: Counter, series: Series, spans: Spans) -> float | None:
+def mean_within(capture: Contents, counter: Counter, series: Series, spans: Spans) -> float | None:
     """Over the part of the spans that has values."""
     lengths, edges = lengths_s(capture, counter, series), np.append(0, series.time_ns)
 
@@ -49,13 +50,13 @@ def mean_within(capture: SavedCapture, counter: Counter, series: Series, spans: 
     return integral(lengths * series.value) / covered_s * counter.multiplier if covered_s > 0 else None
 
 
-def energy(capture: SavedCapture, counter: Counter, series: Series | None) -> Json:
+def energy(capture: Contents, counter: Counter, series: Series | None) -> Json:
     if series is None or not (lengths := lengths_s(capture, counter, series)).any():
         return {"energy_j": None, "covered_s": 0}
     return {"energy_j": float(series.value @ lengths) * counter.multiplier, "covered_s": float(lengths.sum())}
 
 
-def power_total(capture: SavedCapture, counters: Sequence[Json]) -> Json | None:
+def power_total(capture: Contents, counters: Sequence[Json]) -> Json | None:
     """The board's input if it is measured. Otherwise a sum, but only of rails that are known not to overlap."""
     roles = {counter.name: counter.attributes.get(RAIL_ATTRIBUTE) for counter in capture.counters.values()}
     for role in (RAIL_INPUT, RAIL_SEPARATE):
@@ -70,7 +71,7 @@ def power_total(capture: SavedCapture, counters: Sequence[Json]) -> Json | None:
     return None
 
 
-def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Json | None) -> Iterator[Json]:
+def accelerators(capture: Contents, counters: Sequence[Json], benchmark: Json | None) -> Iterator[Json]:
     means = {counter["name"]: counter["mean"] for counter in counters if counter["mean"] is not None}
     for key, counter in capture.counters.items():
         if not (meaning := counter.accelerator_meaning):
@@ -93,7 +94,7 @@ def accelerators(capture: SavedCapture, counters: Sequence[Json], benchmark: Jso
         yield entry
 
 
-def _load(capture: SavedCapture, counter: Counter, series: Series | None) -> Json:
+def _load(capture: Contents, counter: Counter, series: Series | None) -> Json:
     """While the program ran, with the idle stretch before it apart."""
     load: Json = dict.fromkeys(("mean", "max", "window_s", "idle_mean", "awake_when_idle"))
     if series is None:

@@ -10,7 +10,7 @@ from typing import NoReturn
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 
-_HOST_COMMANDS = ("discover", "record", "report", "explain", "daq")
+_HOST_COMMANDS = ("discover", "record", "view", "report", "export", "explain", "daq")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 

@@ -1,4 +1,4 @@
-"""Names for a saved capture's addresses: its own first, then from files on this machine."""
+"""Names for a capture's addresses: its own first, then from files on this machine."""
 
 import bisect
 import os
@@ -7,20 +7,29 @@ import socket
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pyagent.agent.apc.reader import SavedCapture
+from pyagent.agent.arguments import Parser, existing_folder
 from pyagent.agent.symbols.listings import kernel_functions_at
 from pyagent.wire import notes
+from pyagent.wire.decode.contents import Contents
 from pyagent.wire.decode.locations import KERNEL
 from pyagent.wire.notes import JIT_PATH, CodeFile, Function
+
+
+def add_symbols_flag(parser: Parser) -> None:
+    described = "also take function names from the binaries and debug files under DIR"
+    parser.add_argument("--symbols", metavar="DIR", type=existing_folder, help=described)
 
 
 class Symbol(NamedTuple):
     name: str | None
     module: str
 
+    def __str__(self) -> str:
+        return self.name or (self.module if self.module.startswith("[") else f"[{self.module}]")
+
 
 class Names:
-    def __init__(self, capture: SavedCapture, symbols_folder: str | None) -> None:
+    def __init__(self, capture: Contents, symbols_folder: str | None) -> None:
         self._capture = capture
         self._folder = symbols_folder
         self.unverified: list[str] = []  # files from the folder that had no build id to be checked against

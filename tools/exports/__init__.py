@@ -1,0 +1,1 @@
+"""A capture in the formats of other tools."""

@@ -1,0 +1,1 @@
+"""The page of `pyagent view` and `report --html`, and what feeds it."""

@@ -1,0 +1,176 @@
+// The rows of the timeline. Only those on the screen are drawn.
+
+const GROUPS = ["Gaps and losses", "CPU", "Inferences and regions", "Accelerators", "Power", "Memory", "PMU and kernel events", "Temperature", "Supply", "Other counters"];
+const GROUP_TITLES = { Supply: "Voltage and current" };
+const FOLDED = ["Supply", "Other counters"];
+const LANE_PIXELS = 19;
+const rows = new Map();
+
+const onScreen = new IntersectionObserver((changes) => {
+  for (const { target, isIntersecting } of changes) target.row.isOnScreen = isIntersecting;
+  redraw();
+});
+
+function groupNamed(name) {
+  const id = `group-${GROUPS.indexOf(name)}`;
+  if (!byId(id)) {
+    const group = element("details", { id, open: !FOLDED.includes(name) }, element("summary", {}, GROUP_TITLES[name] ?? name));
+    const later = [...byId("groups").children].find((other) => other.id > id);
+    byId("groups").insertBefore(group, later ?? null);
+  }
+  return byId(id);
+}
+
+function rowFor(Kind, segment) {
+  const key = JSON.stringify([segment.group, segment.chart, segment.unit]);
+  if (!rows.has(key)) rows.set(key, new Kind(segment));
+  return rows.get(key);
+}
+
+class Row {
+  constructor({ group, chart }, height) {
+    this.title = chart;
+    this.heading = element("div", { className: "heading" }, element("b", {}, chart));
+    this.plot = element("div", { className: "plot", row: this });
+    this.plot.style.minHeight = `${height}px`;
+    this.node = element("div", { className: "row" }, this.heading, this.plot);
+    groupNamed(group).append(this.node);
+    onScreen.observe(this.plot);
+    tipFor(this.plot, (event) => this.describe(timeAt(this.plot, event), event));
+  }
+
+  remove() {
+    onScreen.unobserve(this.plot);
+    Plotly.purge(this.plot);
+    this.node.remove();
+  }
+}
+
+class ChartRow extends Row {
+  static HEIGHT = 84;
+  lines = new Map();
+
+  constructor(segment) {
+    super(segment, ChartRow.HEIGHT);
+    this.unit = segment.unit;
+  }
+
+  add(segment, pieceEnd) {
+    if (!this.lines.has(segment.name)) {
+      const line = Object.assign(new Track(), { colour: COLOURS[this.lines.size % COLOURS.length], isShown: true });
+      line.key = element("button", { className: "key", title: `Hide or show ${segment.counter}` }, segment.name);
+      line.key.style.setProperty("--colour", line.colour);
+      line.key.onclick = () => {
+        line.key.ariaPressed = line.isShown = !line.isShown;
+        redraw(true);
+      };
+      this.heading.append(line.key);
+      this.lines.set(segment.name, line);
+    }
+    this.lines.get(segment.name).add(segment, pieceEnd);
+  }
+
+  // Returns whether anything is left.
+  forget(until) {
+    for (const line of this.lines.values()) line.forget(until);
+    return [...this.lines.values()].some((line) => line.segments.length);
+  }
+
+  draw() {
+    const traces = [];
+    const shapes = new Map();
+    const pixels = plotWidth(this.plot);
+    for (const [name, line] of this.lines) {
+      const { counter, shape, value, scale } = line.latest;
+      line.key.textContent = view.isFollowing ? `${name} ${inUnits(value.at(-1) * scale, this.unit, 4)}` : name;
+      line.points = line.isShown ? visiblePoints(line, view.range, pixels) : null;
+      if (!line.points) continue;
+      const gaps = view.gaps.filter((gap) => gap.counter === counter && gap.end >= view.range[0] && gap.start <= view.range[1]);
+      const { x, y, count } = { ...line.points, x: [...line.points.x], y: [...line.points.y] };
+      breakAtGaps({ x, y }, gaps.map((gap) => gap.start));
+      for (const { start, end } of gaps.slice(0, 50)) {
+        const [x0, x1] = [Math.max(start, view.range[0]), Math.min(end, view.range[1])];
+        shapes.set(`${x0} ${x1}`, { type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor: TROUBLE, opacity: 0.12, line: { width: 0 } });
+      }
+      const style = { color: line.colour, width: 1.2, simplify: false, shape: count > pixels ? "linear" : shape };
+      traces.push({ x, y, name: forPlotly(name), mode: count < pixels / 8 ? "lines+markers" : "lines", line: style, marker: { size: 4 } });
+    }
+    const yaxis = { rangemode: this.unit === "°C" ? "normal" : "tozero", nticks: 4, exponentformat: "SI", minexponent: 2, ticksuffix: ` ${forPlotly(this.unit)}` };
+    plotOverTime(this.plot, traces, ChartRow.HEIGHT, { yaxis, shapes: [...shapes.values()] });
+  }
+
+  describe(time) {
+    const texts = [...this.lines].filter(([, line]) => line.points?.x.length).map(([name, { points: { x, y }, latest }]) => {
+      const next = Math.min(firstAtOrAfter(x, time), x.length - 1);
+      const isPrevious = next && { vh: false, hv: x[next] > time, linear: time - x[next - 1] < x[next] - time }[latest.shape];
+      const index = isPrevious ? next - 1 : next;
+      return `${name}: ${inUnits(y[index], this.unit, 5)} at ${x[index].toFixed(6)} s`;
+    });
+    return texts.join("\n");
+  }
+}
+
+class SpanRow extends Row {
+  track = new Track();
+  lanes = [];
+
+  constructor(segment) {
+    super(segment, LANE_PIXELS + 4);
+    this.isTrouble = segment.group === GROUPS[0];
+    this.mostLanes = segment.group === "CPU" ? Infinity : MOST_LANES;
+  }
+
+  add(segment, pieceEnd) {
+    this.track.add(segment, pieceEnd);
+  }
+
+  forget(until) {
+    this.track.forget(until);
+    return this.track.segments.length > 0;
+  }
+
+  draw() {
+    const [from, to] = view.range;
+    const pixels = plotWidth(this.plot);
+    this.boxes = visibleBoxes(this.track, view.range, pixels / 2, this.mostLanes);
+    // Lanes stay while there is room for them, so that the rows below do not jump as the range moves.
+    const kept = new Set([...this.lanes, ...this.boxes.keys()]);
+    this.lanes = [...(kept.size > this.mostLanes + 1 ? this.boxes.keys() : kept)].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+    const boxes = this.lanes.flatMap((lane, index) => (this.boxes.get(lane) ?? []).map((box) => ({
+      x0: Math.max(box.start, from),
+      x1: Math.min(box.end, to),
+      y0: index + 0.94,
+      y1: index + 0.94 - 0.88 * box.height,
+      colour: this.isTrouble ? TROUBLE : colourOf(box.text),
+      label: box.text,
+    })));
+    const count = this.lanes.length || 1;
+    const ticktext = this.lanes.map((lane) => forPlotly(shortened(lane, 13)));
+    const yaxis = { range: [count, 0], showgrid: false, tickmode: "array", tickvals: this.lanes.map((_, index) => index + 0.5), ticktext };
+    plotOverTime(this.plot, boxTraces(boxes, pixels / (to - from), "#fff"), count * LANE_PIXELS + 4, { yaxis, margin: { t: 2, b: 2 } });
+  }
+
+  describe(time, event) {
+    const lane = this.lanes[Math.floor((event.clientY - this.plot.getBoundingClientRect().top - 2) / LANE_PIXELS)];
+    const slack = (view.range[1] - view.range[0]) / plotWidth(this.plot);
+    const box = this.boxes?.get(lane)?.find((each) => each.start - slack <= time && time <= each.end + slack);
+    if (!box) return lane;
+    if (box.count > 1) return `${box.text}, and ${box.count - 1} more here`;
+    const length = box.longest ?? box.end - box.start;
+    return `${box.text}\n${length ? `${inUnits(length, "s", 4)} from` : "at"} ${(box.at ?? box.start).toFixed(6)} s`;
+  }
+}
+
+// Gaps change as they close, so each piece lists all that are in view.
+function showGaps(gaps, end) {
+  view.gaps = gaps.map(([counter, reason, start, until]) => ({ counter, reason, start, end: until ?? end }));
+  if (!gaps.length) return;
+  const { track } = rowFor(SpanRow, { group: GROUPS[0], chart: "Gaps" });
+  track.segments = [];
+  track.add({
+    start: view.gaps.map((gap) => gap.start),
+    length: view.gaps.map((gap) => (gap.end - gap.start) * 1e9),
+    label: view.gaps.map((_, index) => index),
+    labels: view.gaps.map((gap) => [gap.counter, `${gap.counter}: ${gap.reason}`]),
+  }, end);
+}
