@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import socket
 
@@ -124,7 +125,13 @@ class Server:
     async def _serve(self, session: ClientSession) -> None:
         if task := asyncio.current_task():
             self._connections[task] = session
+            # A session's objects refer to each other, and an idle agent would never get round to collecting them.
+            task.add_done_callback(lambda _: asyncio.get_running_loop().call_soon(self._tidy_up))
         await session.run()
+
+    def _tidy_up(self) -> None:
+        if self._owner is None or self._owner.shared is None:  # never during a capture: it would cost ticks
+            gc.collect()
 
     async def _serve_bystander(self, link: ClientLink) -> None:
         with contextlib.suppress(WireError):

@@ -27,7 +27,7 @@ _UNIT = re.compile(
     r"([munµμ]?) ?([swva])\s*[)\]]?\s*$",
     re.IGNORECASE,
 )
-_HEADER_WITHIN_LINES = 200
+_HEADER_WITHIN_LINES, _UNIT_WITHIN_CHARACTERS = 200, 60
 _EXAMPLE = "such as `Time (s),Power (mW)` or `Time (ms),Voltage (V),Current (mA)`"
 
 
@@ -63,12 +63,16 @@ class Replay:
     def stop(self) -> None: ...
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    if '"' not in line:  # making a reader costs more than the rest of a row does
+        return line.rstrip("\n").split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
 def _find_header(lines: Iterator[tuple[int, str]]) -> tuple[str, list[_Heading]]:
     for _, (_, line) in zip(range(_HEADER_WITHIN_LINES), lines, strict=False):
         separator = max(",;\t|", key=line.count)
-        units = (
-            _UNIT.search(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        )
+        units = (_UNIT.search(cell.rstrip()[-_UNIT_WITHIN_CHARACTERS:]) for cell in _cells(line, separator))
         headings = [
             _Heading(place, _QUANTITIES[unit[2].lower()], _PREFIXES[unit[1].lower()])
             for place, unit in enumerate(units)
@@ -85,8 +89,8 @@ def _read_table(lines: Iterator[tuple[int, str]]) -> list[tuple[str, NDArray[np.
     separator, headings = _find_header(lines)
     values = array.array("d")
     for number, line in lines:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        if not any(cell.strip() for cell in cells):
+        cells = _cells(line, separator)
+        if not any(map(str.strip, cells)):
             continue
         values.extend(_numbers(cells, headings, separator, f"line {number}"))
         if len(values) > MAX_VALUES:
