@@ -35,6 +35,7 @@ MAX_BODY_BYTES = 1 << 16
 
 _FIRST_VERSION_ON_MONOTONIC = 29  # release 22.05
 _MAX_COUNTERS = 256
+_WRAP_NS, _WRAP_SLACK_NS = 1 << 32, 10_000_000
 
 
 class Packet(enum.IntEnum):
@@ -207,6 +208,13 @@ def parse_sample(packet: bytes) -> tuple[int, Iterator[tuple[int, int]]]:
     return int.from_bytes(packet[8:16], "little", signed=True), struct.iter_unpack("<HI", packet[16:])
 
 
+def unwrapped(time_ns: int, latest_ns: int) -> int:
+    """On 32-bit Arm, the versions on the raw clock keep only a time's low 32 bits: they wrap every 4.3 s."""
+    if abs(time_ns) >= _WRAP_NS:
+        return time_ns
+    return latest_ns + _WRAP_SLACK_NS - (latest_ns + _WRAP_SLACK_NS - time_ns) % _WRAP_NS
+
+
 # Timeline records come by the hundred thousand, too many for construct. Each begins with its kind.
 LABEL, ENTITY, EVENT_CLASS, LINK, EVENT = range(5)
 RETENTION, EXECUTION, LABEL_LINK = 0, 1, 3
@@ -250,3 +258,11 @@ class RecordReader:
             if record[0] == EVENT and abs(record[1]) < 1 << 62:
                 _TIME.pack_into(moved, at + 4, record[1] + shift_ns)
         return bytes(moved)
+
+    def with_times_unwrapped(self, packet: bytes, now_ns: int) -> bytes:
+        """From the last event backwards, so that only a single layer has to be shorter than a wrap."""
+        whole = bytearray(packet)
+        for at, record in reversed(list(self.records(packet))):
+            if record[0] == EVENT:
+                _TIME.pack_into(whole, at + 4, now_ns := unwrapped(record[1], now_ns))
+        return bytes(whole)

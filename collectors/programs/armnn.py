@@ -24,6 +24,7 @@ MAX_STRUCTURE_BYTES = 8 << 20  # for each program
 _MAX_KNOWN_COUNTERS = 1024
 _SAMPLE_PERIOD_US = 10_000  # the shortest that Arm NN allows
 _TELLING_LABELS = (b"type", b"inference", b"workload_execution")
+_TOP_OF_A_32_BIT_HASH = b"\0\0\0\x80"  # a label's GUID shows that its program is 32-bit
 _COST_PER_PACKET_BYTES, _COST_PER_BYTE = 2048, 3  # for the limit on rate: these are looked at, not only passed on
 
 
@@ -104,6 +105,8 @@ class _Program(Connection):
         )
         if self._clock_shift_ns and (self._stream or not is_of_inference):
             packet = self._records.with_times_moved(packet, self._clock_shift_ns)
+        elif self._stream and guids.get(b"type", b"").endswith(_TOP_OF_A_32_BIT_HASH):
+            packet = self._records.with_times_unwrapped(packet, now_ns())
         if not is_of_inference and self._describes_structure(packet):
             self._keep(packet)
         elif self._stream is not None and not self._stream.offer(packet):
@@ -127,6 +130,7 @@ class _Program(Connection):
 
     def _take_sample(self, packet: bytes) -> None:
         time_ns, values = armnn.parse_sample(packet)
+        time_ns = armnn.unwrapped(time_ns, now_ns())
         run, skips, self._skips_sample = self._hub.run, self._skips_sample, False
         if run is None or skips or not 0 <= (time_ns := time_ns + self._clock_shift_ns - run.origin_ns) < 1 << 62:
             return
