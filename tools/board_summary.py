@@ -50,13 +50,8 @@ def mean_within(capture: Contents, counter: Counter, series: Series, spans: Span
     return integral(lengths * series.value) / covered_s * counter.multiplier if covered_s > 0 else None
 
 
-<<<<<<< ours
 def energy(capture: Contents, counter: Counter, series: Series | None) -> Json:
-    if series is None or not (lengths := lengths_s(capture, counter, series)).any():
-=======
-def energy(capture: SavedCapture, counter: Counter, series: Series | None) -> Json:
     if series is None or (lengths := lengths_s(capture, counter, series)).sum() <= 0:
->>>>>>> theirs
         return {"energy_j": None, "covered_s": 0}
     return {"energy_j": float(series.value @ lengths) * counter.multiplier, "covered_s": float(lengths.sum())}
 
