@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -46,7 +47,7 @@ def run(command: Sequence[object], meanwhile: Callable[[psutil.Process], None] |
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
         (limit := threading.Timer(LIMIT_S, os.kill, [process.pid, signal.SIGKILL])).start()
-        if meanwhile:
+        if meanwhile is not None:
             meanwhile(psutil.Process(process.pid))
         _, status, usage = os.wait4(process.pid, 0)
         limit.cancel()
@@ -83,6 +84,17 @@ def profile(
     return run([*agent, "-o", "x.apc", *mode, *flags, "--app", *work], meanwhile)
 
 
+@contextlib.contextmanager
+def serving(command: Sequence[object]) -> Iterator[psutil.Process]:
+    """From when it says that it is ready."""
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            server.stdout.readline()
+            yield psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
 def report() -> dict:
     return json.loads(run([PYAGENT, "report", "x.apc", "--json"]).output)
 
@@ -100,8 +112,16 @@ def _own_processes(profiler: psutil.Process) -> list[psutil.Process]:
     ]
 
 
-def pss_bytes(profiler: psutil.Process) -> int:
-    return sum(process.memory_full_info().pss for process in _own_processes(profiler))
+class MemoryWatch(dict[int, float]):
+    """As `meanwhile`, it notes the profiler's PSS in MB after each of these numbers of seconds."""
+
+    def __init__(self, *seconds: int) -> None:
+        self._seconds = seconds
+
+    def __call__(self, profiler: psutil.Process) -> None:
+        for before, at in itertools.pairwise((0, *self._seconds)):
+            time.sleep(at - before)
+            self[at] = sum(process.memory_full_info().pss for process in _own_processes(profiler)) / 1e6
 
 
 def cpu_ns(profiler: psutil.Process) -> int:

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import PYAGENT, capture_bytes, profile, pss_bytes, report, run, share_of_a_core
+from harness import PYAGENT, MemoryWatch, capture_bytes, profile, report, run, share_of_a_core
 
 WORKLOAD = "./workload"
 ROUNDS = 1_000_000
@@ -61,18 +61,12 @@ def slowdown(profiler: str) -> dict[str, float]:
 
 
 def cpu_bound(profiler: str) -> dict[str, float]:
-    memory = []
-
-    def watch(process):
-        for wait_s in (2, 7):
-            time.sleep(wait_s)
-            memory.append(pss_bytes(process) / 1e6)
-
-    finished = profile(profiler, spin(10), meanwhile=watch)
+    memory = MemoryWatch(2, 9)
+    finished = profile(profiler, spin(10), meanwhile=memory)
     return {
         "Agent CPU, 10 s --app capture (ms)": 1e3 * finished.profiler_cpu_s,
-        "Agent memory after 2 s (PSS, MB)": memory[0],
-        "Agent memory after 9 s (PSS, MB)": memory[1],
+        "Agent memory after 2 s (PSS, MB)": memory[2],
+        "Agent memory after 9 s (PSS, MB)": memory[9],
     }
 
 

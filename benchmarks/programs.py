@@ -9,7 +9,7 @@ import threading
 import time
 from pathlib import Path
 
-from harness import profile, pss_bytes, report, run
+from harness import MemoryWatch, profile, report, run
 
 from pyagent.wire import armnn
 
@@ -39,7 +39,7 @@ def regions(profiler: str) -> dict[str, float]:
 
 
 @functools.cache
-def _chain() -> list[object]:
+def chain() -> list[object]:
     """A network of six layers whose inference takes about 1 ms."""
     source = Path(__file__).resolve().parent.parent / "tests/programs/chain.cpp"
     subprocess.run(["c++", "-std=c++17", "-O1", "-w", source, "-o", "chain", "-larmnn", "-pthread"], check=True)
@@ -65,16 +65,10 @@ def _with_least_listener(work: list[object]) -> float:
 
 
 def armnn_inferences(profiler: str) -> dict[str, float]:
-    memory = []
-
-    def watch(process):
-        for wait_s in (2, 6):
-            time.sleep(wait_s)
-            memory.append(pss_bytes(process) / 1e6)
-
-    finished = profile(profiler, [*_chain(), INFERENCES], meanwhile=watch)
+    memory = MemoryWatch(2, 8)
+    finished = profile(profiler, [*chain(), INFERENCES], meanwhile=memory)
     missing = INFERENCES - sum(network["inferences"] for network in report()["networks"])
-    short = [*_chain(), INFERENCES // 10]
+    short = [*chain(), INFERENCES // 10]
     figures = {}
     for label, flags in (("", ()), (", with -r none", ("-r", "none"))):
         ratios = [profile(profiler, short, flags=flags).work_s / _with_least_listener(short) for _ in range(5)]
@@ -82,8 +76,8 @@ def armnn_inferences(profiler: str) -> dict[str, float]:
     return figures | {
         "Arm NN, inferences missing of 10,000": missing,
         "Arm NN, agent CPU for those (ms)": 1e3 * finished.profiler_cpu_s,
-        "Arm NN, agent memory after 2 s (PSS, MB)": memory[0],
-        "Arm NN, agent memory after 8 s (PSS, MB)": memory[1],
+        "Arm NN, agent memory after 2 s (PSS, MB)": memory[2],
+        "Arm NN, agent memory after 8 s (PSS, MB)": memory[8],
     }
 
 

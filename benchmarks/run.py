@@ -13,10 +13,11 @@ from pathlib import Path
 import main_job
 import polling
 import programs
+import scale
 
 from pyagent.agent.table import table
 
-BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS
+BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 
@@ -36,7 +37,7 @@ def main() -> None:
     results = collections.defaultdict(lambda: collections.defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        subprocess.run(["cc", "-O1", "-fno-omit-frame-pointer", source, "-o", "workload"], check=True)
+        subprocess.run(["cc", "-O1", "-pthread", "-fno-omit-frame-pointer", source, "-o", "workload"], check=True)
         for name in options.names or by_name:
             print(f"running {name}", file=sys.stderr)
             # In turns, so that a drift of the machine falls on every profiler alike.

@@ -2,15 +2,17 @@
  *   workload spin MILLIONS     arithmetic, three calls deep
  *   workload pingpong ROUNDS   two processes on one core pass a byte through pipes: two switches a round
  *   workload maze MILLIONS     arithmetic at the end of ever different call stacks, 24 deep
+ *   workload threads COUNT     that many threads, which each do a little ten times a second, for 5 s
  */
 #define _GNU_SOURCE
-#include <sched.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "../tests/programs/pingpong.h"
 
 #define APART __attribute__((noinline))
 static volatile unsigned long sink;
@@ -37,24 +39,19 @@ APART static void right(int depth, unsigned long turns) {
     sink += 2;
 }
 
-static void pingpong(long rounds) {
-    cpu_set_t one;
-    int there[2], back[2];
-    char byte = 0;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    if (sched_setaffinity(0, sizeof one, &one) || pipe(there) || pipe(back))
-        exit(1);
-    if (fork() == 0) {
-        while (rounds--)
-            if (read(there[0], &byte, 1) != 1 || write(back[1], &byte, 1) != 1)
-                _exit(1);
-        _exit(0);
-    }
-    while (rounds--)
-        if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
+static void *tick(void *milliseconds) {
+    for (long left = (long)milliseconds; left > 0; left -= 100)
+        churn(20000), usleep(100000);
+    return NULL;
+}
+
+static void threads(long count, long milliseconds) {
+    pthread_t all[count];
+    for (long i = 0; i < count; i++)
+        if (pthread_create(&all[i], NULL, tick, (void *)milliseconds))
             exit(1);
-    wait(NULL);
+    while (count--)
+        pthread_join(all[count], NULL);
 }
 
 static double seconds(clockid_t clock) {
@@ -72,6 +69,8 @@ int main(int argc, char **argv) {
         spin(amount);
     else if (!strcmp(argv[1], "pingpong"))
         pingpong(amount);
+    else if (!strcmp(argv[1], "threads"))
+        threads(amount, 5000);
     else
         for (long walk = 0; walk < amount * 100; walk++)
             left(24, sink >> 20);

@@ -10,7 +10,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +18,8 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "pingpong.h"
 
 #ifndef BURN
 #define BURN burn
@@ -63,23 +64,6 @@ static void jit(long ms) {
     fclose(map);
     for (long end = cpu_ms() + ms; cpu_ms() < end;)
         ((void (*)(void))code)();
-}
-
-static void pingpong(long rounds) {
-    cpu_set_t one;
-    int there[2], back[2];
-    char byte = 0;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    sched_setaffinity(0, sizeof one, &one);
-    if (pipe(there) || pipe(back))
-        exit(99);
-    int child = fork(), in = child ? back[0] : there[0], out = child ? there[1] : back[1];
-    if (child)
-        write(out, &byte, 1);
-    while (rounds--)
-        read(in, &byte, 1), write(out, &byte, 1);
-    child ? (void)wait(NULL) : _exit(0);
 }
 
 int main(int argc, char **argv) {

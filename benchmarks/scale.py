@@ -1,0 +1,188 @@
+"""Each command and collector at a usual size and at ten times that, in CPU time. Ten times the cost is the most."""
+
+import contextlib
+import functools
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from harness import PYAGENT, cpu_ns, profile, run, serving
+from main_job import WORKLOAD
+from polling import file_counters, meter_table, polling_cost
+from programs import chain
+
+from pyagent.agent import apc
+from pyagent.agent.apc.writer import CaptureWriter
+from pyagent.wire import annotate, documents
+from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter, build_events
+from pyagent.wire.configuration import Choice
+from pyagent.wire.frames import TIME_KEY, Frame, build_frame
+from pyagent.wire.packed import pack_all
+from pyagent.wire.session import Session
+from pyagent.wire.stream import Message, Response
+from pyagent.wire.words import pack_words
+
+BENCHMARKS = {}
+# A process starts with its parent's peak of memory, so a small one stands between.
+_MEASURE = """import os, sys
+_, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+sys.exit(status != 0)
+"""
+
+Figures = dict[str, float]
+
+
+def at_both_sizes(usual: int, what: str) -> Callable[[Callable[[int], Figures]], None]:
+    def register(measure: Callable[[int], Figures]) -> None:
+        @functools.wraps(measure)
+        def benchmark(profiler: str) -> Figures:
+            sizes = (usual, 10 * usual)
+            return {f"{size:,} {what}: {name}": value for size in sizes for name, value in measure(size).items()}
+
+        BENCHMARKS[benchmark] = ("pyagent",)
+
+    return register
+
+
+def _command(name: str, *arguments: object) -> Figures:
+    cpu_s, peak_kib = run([sys.executable, "-c", _MEASURE, PYAGENT, name, *arguments]).output.split()[-2:]
+    return {f"{name} (CPU ms)": 1e3 * float(cpu_s), f"{name} (peak MB)": int(peak_kib) * 1024 / 1e6}
+
+
+def _report() -> Figures:
+    return _command("report", "x.apc")
+
+
+def _write_capture(counters: list[Counter], seconds: int, rate_hz: int, regions: bytes = b"") -> None:
+    """As the agent would have written it, without the wait."""
+    choices = {4 + 2 * index: Choice(counter.name) for index, counter in enumerate(counters)}
+    captured = documents.build_captured(choices, Session(), [documents.Cluster("", 0, (0,))], "", "")
+    shutil.rmtree("x.apc", ignore_errors=True)
+    writer = CaptureWriter("x.apc", {apc.CAPTURED: captured, apc.EVENTS: build_events(counters)})
+    rows = np.zeros((rate_hz // 2, 2 + 2 * len(counters)), np.int64)
+    rows[:, 0], rows[:, 2::2] = TIME_KEY, list(choices)
+    rows[:, 3::2] = np.random.default_rng(0).integers(1000, 5000, (len(rows), len(counters)))
+    clock = {"type": "daq_clock", "uncertainty_ns": 10**6, "wobble_ns": 10**5, "is_timestamped": True}
+
+    def write(kind: Frame, **fields: object) -> None:
+        writer.write([Message(Response.DATA, build_frame(kind, fields))])
+
+    with contextlib.closing(writer), writer.capturing():
+        for start_ns in range(0, seconds * 10**9, 500_000_000):
+            rows[:, 1] = start_ns + np.arange(len(rows)) * (10**9 // rate_hz)
+            write(Frame.BLOCK_COUNTER, core=0, pairs=pack_words(rows.tobytes()))
+            if counters[0].attributes:
+                writer.note({**clock, "knots": [(start_ns, start_ns)]})
+        write(Frame.EXTERNAL, stream=0, data=annotate.GREETING.pack(b"ANNOTATE 5\n", 1, 1, 0) + regions)
+
+
+def _regions(calls: int, names: int, seconds: int) -> bytes:
+    step_ns = seconds * 10**9 // calls
+    bodies = (
+        pack_all((1, call, 1, call * step_ns, step_ns // 2)) + b"rgba\x7f\0step %d" % (call % names)
+        for call in range(calls)
+    )
+    return b"".join(annotate.HEADER.pack(annotate.Annotation.JOB, len(body)) + body for body in bodies)
+
+
+def _levels(count: int, unit: str = "", **attributes: str) -> list[Counter]:
+    return [Counter(f"power_{n}", "Level", "", unit, multiplier=1e-3, attributes=attributes) for n in range(count)]
+
+
+@at_both_sizes(3600, "s of 30 counters at 10 Hz")
+def long_capture(seconds: int) -> Figures:
+    _write_capture(_levels(30), seconds, 10)
+    return _report()
+
+
+@at_both_sizes(60, "s of 3 meter channels at 10 kHz, with regions")
+def long_metering(seconds: int) -> Figures:
+    rails = _levels(3, "W", **{KIND_ATTRIBUTE: DAQ_KIND, WINDOW_ATTRIBUTE: "0.0001"})
+    _write_capture(rails, seconds, 10_000, _regions(50 * seconds, 2, seconds))
+    return _report()
+
+
+@at_both_sizes(1000, "names of regions, with 4 rails")
+def many_regions(names: int) -> Figures:
+    _write_capture(_levels(4, "W"), 600, 100, _regions(10 * names, names, 600))
+    return _report()
+
+
+@at_both_sizes(1000, "Arm NN inferences")
+def many_inferences(count: int) -> Figures:
+    return {"agent (CPU ms)": 1e3 * profile("pyagent", [*chain(), count]).profiler_cpu_s} | _report()
+
+
+@at_both_sizes(30, "counters")
+def many_counters(count: int) -> Figures:
+    flags = file_counters(count)
+    figures = {"--print (CPU ms)": 1e3 * run([PYAGENT, *flags, "--print", "counters"]).cpu_s}
+    return figures | {"agent at 100 Hz (% of a core)": polling_cost(*flags, "--poll-rate", 100)} | _report()
+
+
+@at_both_sizes(50, "threads for 5 s")
+def many_threads(count: int) -> Figures:
+    work = [WORKLOAD, "threads", str(count)]
+    figures = {"agent with --app (CPU ms)": 1e3 * profile("pyagent", work).profiler_cpu_s}
+    for flags in ((), ("-I", "poll")):
+        with subprocess.Popen(work, stdout=subprocess.DEVNULL) as program:
+            time.sleep(0.3)
+            finished = run([PYAGENT, "--no-symbols", "-o", "x.apc", *flags, "--pid", program.pid])
+        figures[f"agent with {' '.join(['--pid', *flags])} (CPU ms)"] = 1e3 * finished.cpu_s
+    return figures | _report()
+
+
+@at_both_sizes(200, "resting processes, system-wide for 3 s")
+def many_processes(count: int) -> Figures:
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            stack.callback(stack.enter_context(subprocess.Popen(["sleep", "120"])).kill)
+        finished = run([PYAGENT, "-o", "x.apc", "-S", "yes", "--app", "sleep", 3])
+    return {"agent (CPU ms)": 1e3 * finished.cpu_s} | _report()
+
+
+@at_both_sizes(1000, "short processes")
+def short_processes(count: int) -> Figures:
+    work = ["sh", "-c", f"for n in $(seq {count}); do {shutil.which('true')}; done; times"]
+    finished = run([PYAGENT, "-o", "x.apc", "--app", *work])
+    work_s = sum(
+        60 * int(minutes) + float(seconds) for minutes, seconds in re.findall(r"(\d+)m(\S+)s", finished.output)
+    )
+    return {"agent (CPU ms)": 1e3 * (finished.cpu_s - work_s)} | _report()
+
+
+@at_both_sizes(30_000, "functions in the program")
+def large_binary(count: int) -> Figures:
+    """They are empty and never run, as a compiler would take minutes over real ones."""
+    names = [f"_ZN5space5Thing10step{number:06}Ei" for number in range(count)]
+    bodies = (f".globl {name}\n.type {name}, %function\n{name}: .skip 16\n.size {name}, 16\n" for name in names)
+    Path("large.s").write_text('.section .note.GNU-stack,""\n.text\n' + "".join(bodies))
+    source = Path(__file__).resolve().with_name("workload.c")
+    subprocess.run(["cc", "-O1", "-pthread", "-fno-omit-frame-pointer", source, "large.s", "-o", "large"], check=True)
+    finished = run([PYAGENT, "-o", "x.apc", "--app", "./large", "maze", 300])
+    return {"agent, with names (CPU ms)": 1e3 * finished.profiler_cpu_s} | _report()
+
+
+@at_both_sizes(100_000, "rounds of ping-pong")
+def recording(rounds: int) -> Figures:
+    with serving([PYAGENT, "--app", WORKLOAD, "pingpong", rounds]):
+        return _command("record", "localhost", "-o", "x.apc")
+
+
+@at_both_sizes(10_000, "lines of tegrastats")
+def long_log(lines: int) -> Figures:
+    line = "RAM 2448/7620MB (lfb 1x4MB) CPU [3%@729,9%@729] EMC_FREQ 1%@2133 GR3D_FREQ 9%@[305] cpu@43.5C gpu@41.5C"
+    Path("log.txt").write_text(f"{line} VDD_IN 4500mW/4400mW VDD_SOC 1400mW/1400mW\n" * lines)
+    return _command("explain", "log.txt")
+
+
+@at_both_sizes(100_000, "rows of a meter's CSV")
+def long_replay(rows: int) -> Figures:
+    with serving(meter_table(rows)) as server:
+        return {"daq until ready (CPU ms)": cpu_ns(server) / 1e6}
