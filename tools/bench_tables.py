@@ -10,6 +10,7 @@ from pyagent.collectors.vendor.formats import in_plain_unit
 from pyagent.tools.cells import NO_VALUE, spreadsheet_number
 from pyagent.wire.errors import Failure
 
+MAX_TABLES_ABREAST = 64
 SIGN = r"avg \((?:us|kB)\)|\"Execution_Data\""
 
 _TITLE = re.compile(r"\b(\w+?)_(timing|mem)\s*\(\d+ runs?", re.IGNORECASE)
@@ -65,12 +66,14 @@ def _from_cells(lines: Sequence[str]) -> Iterator[Table]:
     separator = ""
     for number, line in enumerate(lines, 1):
         if titles := _TITLE.findall(line):
+            if len(titles) > MAX_TABLES_ABREAST:
+                raise Failure(f"line {number}: it has {len(titles)} tables; the limit is {MAX_TABLES_ABREAST}")
             yield from tables
             tables, columns = [Table(runtime, kind.lower(), []) for runtime, kind in titles], []
         elif found := _SEPARATOR.search(line):
             separator = next((char for char in found[1] if char in ",;\t|"), "")
             columns = _columns(_cells(line, separator) if separator else [each[0] for each in _HEADING.finditer(line)])
-            if len(columns) != len(tables) or tables[0].rows:
+            if not tables or len(columns) != len(tables) or tables[0].rows:
                 raise Failure(
                     f"line {number}: these columns lack their titles, such as DSP_timing(1 runs); copy those too"
                 )

@@ -1,14 +1,18 @@
 """What a vendor tool's saved output shows, as the object that `explain --json` prints."""
 
+import collections
+import contextlib
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pyagent.collectors.vendor.formats import FORMATS, MAX_LINE_CHARACTERS, Format, without_terminal_codes
+from pyagent.collectors.vendor.formats import FORMATS, MAX_LINE_CHARACTERS, Format, LineParser, without_terminal_codes
 from pyagent.collectors.vendor.memory_rows import MEMORY_ROWS
 from pyagent.tools import bench_tables
-from pyagent.tools.bench_tables import Table
+from pyagent.tools.bench_tables import Row, Table
+from pyagent.wire.catalogue import is_moderate
 from pyagent.wire.errors import Failure, explain
 
 MAX_FILE_BYTES = 32 << 20
@@ -20,8 +24,8 @@ _TABLE_FIGURES = {
     "accelerator_time": r"accelerator|total inference time \[backend ?\(accelerator ?\(execute\) ?time\)\]",
     "init_time": r"init(?: stats \[netrun\])?",
 }
-_LAYER_ROW = re.compile(r"layer_\d+(?: \(name:(.*) type:(.*)\))?", re.IGNORECASE)
-_DIAGVIEW_LAYER = re.compile(r"^[ \t]*(\d+):\s*(\d+) (us|cycles)\s*:\s*(\w+)", re.IGNORECASE | re.MULTILINE)
+_LAYER_ROW = re.compile(r"layer_\d+(?: \(name:(.{0,1000}) type:(.{0,1000})\))?", re.IGNORECASE)
+_DIAGVIEW_LAYER = re.compile(r"^[ \t]*(\d+):\s*(\d{1,19}) (us|cycles)\s*:\s*(\w+)", re.IGNORECASE | re.MULTILINE)
 _UNITS_BY_PREFIX = {"power": "W", "temp": "°C"}
 _NBG_MACS_PER_CYCLE = 768
 
@@ -79,8 +83,10 @@ def _run(runtime: str | None, figures: dict[str, tuple[float, str]], **more: Any
 
 
 def _table_runs(tool: str, tables: Sequence[Table]) -> Iterator[Json]:
-    for runtime in dict.fromkeys(table.runtime.upper() for table in tables):
-        rows = [(table.kind, row) for table in tables if table.runtime.upper() == runtime for row in table.rows]
+    by_runtime: dict[str, list[tuple[str, Row]]] = {}
+    for table in tables:
+        by_runtime.setdefault(table.runtime.upper(), []).extend((table.kind, row) for row in table.rows)
+    for runtime, rows in by_runtime.items():
         timing, memory, layers = [], [], []
         figures: dict[str, tuple[float, str]] = {}
         for kind, row in rows:
@@ -139,25 +145,37 @@ def _fallback(verdict: str, reason: str, layers: Sequence[str] = (), share: floa
 
 def _printed_runs(layout: Format, text: str) -> Iterator[Json]:
     """A figure that comes again is the next run's, or a monitor's next reading."""
-    parse = layout.new_parser()
-    runs: list[dict[str, tuple[float, str]]] = [{}]
-    for line in text.splitlines():
-        figures = dict(parse(line[:MAX_LINE_CHARACTERS]))
+    parse, lines = layout.new_parser(), text.splitlines()
+    runs: collections.deque[dict[str, tuple[float, str]]] = collections.deque([{}])
+    first_lines = [0]
+    for number, line in enumerate(lines):
+        figures = _possible_figures(parse, line, number + 1)
         if (
             layout.name == "snpe_throughput"
             and "throughput" not in runs[-1]
             and "inferences" in figures.keys() & runs[-1]
         ):
             figures["inferences"] += runs[-1]["inferences"][0]  # a further thread
-        elif figures.keys() & runs[-1]:
+        elif not figures.keys().isdisjoint(runs[-1]):
             runs.append({})
+            first_lines.append(number)
         for name, value in figures.items():
-            runs[-1][name] = value, layout.units.get(name, _UNITS_BY_PREFIX.get(name.partition("_")[0], "%"))
-    details = _details(layout.name, text)
-    for run in filter(None, runs):
+            unit = layout.units.get(name)
+            runs[-1][name] = value, _UNITS_BY_PREFIX.get(name.partition("_")[0], "%") if unit is None else unit
+    shared = None if layout.name == "snpe_diagview" else _details(layout.name, text)  # it lists each run's layers
+    for first, end in itertools.pairwise([*first_lines, len(lines)]):
+        run = runs.popleft()
         if {"macs", "clock", "inference_time"} <= run.keys() and (cycles := run["clock"][0] * run["inference_time"][0]):
             run["mac_utilization_recomputed"] = 100 * run["macs"][0] / (_NBG_MACS_PER_CYCLE * cycles), "%"
-        yield _run(figures=run, **details)
+        yield _run(figures=run, **shared or _details(layout.name, "\n".join(lines[first:end])))
+
+
+def _possible_figures(parse: LineParser, line: str, number: int) -> dict[str, float]:
+    with contextlib.suppress(OverflowError):
+        figures = dict(parse(line[:MAX_LINE_CHARACTERS]))
+        if all(map(is_moderate, filter(None, figures.values()))):
+            return figures
+    raise Failure(f"line {number} has a number that no tool prints; remove that line")
 
 
 def _details(tool: str, text: str) -> Json:

@@ -10,6 +10,7 @@ from pyagent.tools import board_summary
 from pyagent.tools.functions import Profile
 from pyagent.tools.work_summary import WorkSummary
 from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter
+from pyagent.wire.decode.groups import rows_by_value
 from pyagent.wire.decode.locations import SampleTable
 from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.threads import sum_by_thread
@@ -107,8 +108,8 @@ def _counter(capture: SavedCapture, counter: Counter, series: Series | None) -> 
     if counter.unit == "W" and not counter.per_cpu:
         entry |= board_summary.energy(capture, counter, series)
     if series is not None and counter.per_cpu:
-        cores = np.unique(series.core).tolist()
-        entry["cores"] = {str(core): _statistics(counter, series.on_core(core), capture.duration_ns) for core in cores}
+        cores = series.by_core().items()
+        entry["cores"] = {str(core): _statistics(counter, each, capture.duration_ns) for core, each in cores}
     return entry
 
 
@@ -133,7 +134,6 @@ def _statistics(counter: Counter, series: Series | None, duration_ns: int) -> Su
 
 def _time_in_force(series: Series, duration_ns: int) -> Any:
     weights = np.empty(len(series.value))
-    for core in np.unique(series.core):
-        mine = series.core == core
+    for _, mine in rows_by_value(series.core):
         weights[mine] = np.maximum(np.diff(series.time_ns[mine], append=duration_ns), 1)
     return weights

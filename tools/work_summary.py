@@ -12,6 +12,7 @@ from pyagent.tools.board_summary import mean_within
 from pyagent.tools.energy import energies, rails
 from pyagent.tools.functions import Profile
 from pyagent.wire.decode.external import Programs
+from pyagent.wire.decode.groups import rows_by_value
 from pyagent.wire.decode.inferences import Network
 from pyagent.wire.decode.records import pid_of, tid_of
 from pyagent.wire.decode.spans import Spans
@@ -62,11 +63,9 @@ class WorkSummary:
 
     def regions(self) -> list[Json]:
         calls = self._programs.regions
-        order = np.argsort(calls.name, kind="stable")
-        names, first = np.unique(calls.name[order], return_index=True)
         groups = [
             (calls.names[name], Spans(calls.start_ns[rows], calls.end_ns[rows]), calls.pid[rows])
-            for name, rows in zip(names.tolist(), np.split(order, first[1:]), strict=False)
+            for name, rows in rows_by_value(calls.name)
         ]
         groups.sort(key=lambda group: -int(group[1].lengths_ns.sum()))
         return [

@@ -12,11 +12,9 @@ from construct import (
     ConstructError,
     Float64l,
     FocusedSeq,
-    GreedyBytes,
     If,
     Int16ul,
     Int32ul,
-    NullTerminated,
     Pointer,
     Seek,
     Struct,
@@ -24,8 +22,9 @@ from construct import (
     this,
 )
 
-from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter
+from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter, is_moderate
 from pyagent.wire.errors import WireError
+from pyagent.wire.packed import CSTR
 from pyagent.wire.text import decode
 
 ADDRESS = b"\0gatord_namespace".ljust(108, b"\0")
@@ -81,7 +80,6 @@ def _parse(schema: Any, packet: bytes) -> Any:
         raise WireError("an Arm NN packet is damaged") from None
 
 
-_TEXT = NullTerminated(GreedyBytes)
 _METADATA = Struct(
     Const(0x45495434, Int32ul),
     Seek(12),
@@ -89,8 +87,8 @@ _METADATA = Struct(
     Seek(24),
     "version_at" / Int32ul,
     "process_at" / Int32ul,
-    "version" / Pointer(this.version_at, _TEXT),
-    "process" / Pointer(this.process_at, _TEXT),
+    "version" / Pointer(this.version_at, CSTR),
+    "process" / Pointer(this.process_at, CSTR),
 )
 
 
@@ -127,7 +125,7 @@ def _bounded(count: int) -> int:
     return count
 
 
-_STRING = _at_offset(FocusedSeq("text", Int32ul, "text" / _TEXT))
+_STRING = _at_offset(FocusedSeq("text", Int32ul, "text" / CSTR))
 _COUNTER = Struct(
     "start" / Tell,
     "uid" / Int16ul,
@@ -191,7 +189,7 @@ def parse_directory(packet: bytes) -> dict[int, tuple[Counter, int]]:
             counter = gatord_counter(
                 *(text(category.name), devices.get(each.device, ""), text(each.name), text(each.units)),
                 kind="absolute" if each.is_absolute else "incident" if each.is_step else "delta",
-                multiplier=each.multiplier if 1e-30 < abs(each.multiplier) < 1e30 else 1,
+                multiplier=each.multiplier if is_moderate(each.multiplier) else 1,
                 description=text(each.description),
                 per_cpu=each.last_uid > each.uid,
             )

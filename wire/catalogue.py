@@ -1,5 +1,6 @@
 """events.xml: what each counter is called and how its values are to be read."""
 
+import collections
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from xml.etree.ElementTree import Element
 from pyagent.wire import xmltext
 from pyagent.wire.errors import WireError
 
-MAX_SLOTS = 256
+MAX_SLOTS, MAX_COUNTER_SETS = 256, 256
 ACCELERATOR_MEANINGS = {
     "busy": "share of time with a job running, at whatever clock",
     "capacity": "work done, as a share of the most that it could do",
@@ -20,6 +21,7 @@ KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, SOURCE_ATTRIBUTE = "pyagent_kind", "pyagent_wi
 DAQ_KIND = "meter"
 OPTIONAL_ATTRIBUTE = "pyagent_optional"  # having no values is normal for this counter
 
+_LONGEST_WINDOW_S = 86_400  # of a power or a load, which the report reckons with
 _KINDS = ("delta", "incident", "absolute", "activity", "constant")
 # The attributes that are fields of Counter, and option_set, whose options are not kept.
 _OWN_ATTRIBUTES = frozenset(
@@ -75,6 +77,11 @@ class Counter(NamedTuple):
         return self.attributes.get("derived") == "yes"
 
 
+def is_moderate(value: float) -> bool:
+    """Products and quotients of a few such numbers cannot overflow."""
+    return 1e-30 <= abs(value) <= 1e30
+
+
 def slots(slot_set: str, count: int) -> list[Counter]:
     return [
         Counter(f"{slot_set}{index}", "PMU", f"Slot {index}", kind="delta", per_cpu=True, slot_set=slot_set)
@@ -84,9 +91,8 @@ def slots(slot_set: str, count: int) -> list[Counter]:
 
 def build_events(counters: Sequence[Counter]) -> bytes:
     root = xmltext.add(None, "events")
-    slot_sets = [counter.slot_set for counter in counters if counter.is_slot]
-    for name in dict.fromkeys(slot_sets):
-        xmltext.add(root, "counter_set", {"name": name, "count": slot_sets.count(name)})
+    for name, count in collections.Counter(counter.slot_set for counter in counters if counter.is_slot).items():
+        xmltext.add(root, "counter_set", {"name": name, "count": count})
     categories: dict[str, Element] = {}
     for counter in counters:
         if counter.is_slot:
@@ -115,7 +121,9 @@ def parse_events(document: bytes, clusters: Sequence[str] = ()) -> list[Counter]
     """A counter whose name starts with `${cluster}` appears once for each of `clusters`."""
     root = xmltext.parse(document, "events")
     counters = []
-    for element in root.iter("counter_set"):
+    if len(counter_sets := list(root.iter("counter_set"))) > MAX_COUNTER_SETS:
+        raise WireError(f"there are {len(counter_sets)} counter sets; the limit is {MAX_COUNTER_SETS}")
+    for element in counter_sets:
         count = xmltext.number(element, "count") or 0
         if count > MAX_SLOTS:
             raise WireError(f"a counter_set has {count} slots; the limit is {MAX_SLOTS}")
@@ -140,28 +148,32 @@ def _parse_event(element: Element, category: Element) -> Counter:
     name = given.get("counter", "")
     try:
         multiplier = float(given.get("multiplier", 1))
-        if not math.isfinite(multiplier):
-            raise ValueError(f"the multiplier is {multiplier}")
+        if multiplier and not is_moderate(multiplier):
+            raise ValueError(f"the multiplier is {multiplier}, and must be between 1e-30 and 1e30 in size")
         per_cpu = xmltext.boolean(given.get("per_cpu", "no"))
         kind = given.get("class", "delta").lower()
         if kind not in _KINDS:
             raise ValueError(f"class {kind!r} is not one of {', '.join(_KINDS)}")
+        counter = Counter(
+            name=name,
+            title=given.get("title", name),
+            label=given.get("name", name),
+            unit=given.get("units", ""),
+            kind=kind,
+            multiplier=multiplier,
+            description=given.get("description", ""),
+            category=category.get("name", "Other"),
+            per_cpu=per_cpu,
+            event=xmltext.number(element, "event", 16),
+            slot_set="" if name else category.get("counter_set", ""),
+            attributes={key: value for key, value in given.items() if key not in _OWN_ATTRIBUTES},
+        )
+        longest_s = _LONGEST_WINDOW_S if counter.unit == "W" or counter.accelerator_meaning else math.inf
+        if not 0 <= float(given.get(WINDOW_ATTRIBUTE, 0)) <= longest_s:
+            raise ValueError(f"{WINDOW_ATTRIBUTE} must be between 0 and {longest_s}")
     except ValueError as error:
         raise WireError(f"the event {name or given.get('name')!r}: {error}") from None
-    return Counter(
-        name=name,
-        title=given.get("title", name),
-        label=given.get("name", name),
-        unit=given.get("units", ""),
-        kind=kind,
-        multiplier=multiplier,
-        description=given.get("description", ""),
-        category=category.get("name", "Other"),
-        per_cpu=per_cpu,
-        event=xmltext.number(element, "event", 16),
-        slot_set="" if name else category.get("counter_set", ""),
-        attributes={key: value for key, value in given.items() if key not in _OWN_ATTRIBUTES},
-    )
+    return counter
 
 
 def merge(*catalogues: Iterable[Counter]) -> list[Counter]:

@@ -70,8 +70,8 @@ class _SelfSizedAttr(Construct):  # type: ignore[misc]
     def _parse(self, stream: io.BytesIO, context: Any, path: str) -> Attr:
         head = stream.read(8)
         size = Int32ul.parse(head[4:])
-        if size < 64:
-            raise WireError("a perf attribute is too short")
+        if not 64 <= size <= 4096:
+            raise WireError("a perf attribute has a wrong size")
         return Attr.decode(head + stream.read(size - 8))
 
     def _build(self, attr: Attr, stream: io.BytesIO, context: Any, path: str) -> Attr:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyagent.wire import perf
 from pyagent.wire.notes import JIT_PATH, CodeFile
@@ -33,11 +33,6 @@ def parse_maps(pid: int, text: bytes) -> Iterator[Mapping]:
         yield _mapping(pid, int(start, 16), int(end, 16), int(offset, 16), CodeFile(decode(path), inode=int(inode)))
 
 
-@functools.cache
-def _compiled_mmap2() -> Any:
-    return perf.MMAP2.compile()
-
-
 @functools.lru_cache(maxsize=4096)
 def _mapped_file(path: bytes, identity: bytes, has_build_id: bool) -> CodeFile:
     if has_build_id:
@@ -47,7 +42,7 @@ def _mapped_file(path: bytes, identity: bytes, has_build_id: bool) -> CodeFile:
 
 def parse_mmap2(record: bytes) -> tuple[int, Mapping]:
     """The process and what it mapped."""
-    fields = _compiled_mmap2().parse(record)
+    fields = perf.compiled(perf.MMAP2).parse(record)
     has_build_id = bool(fields["misc"] & perf.MISC_MMAP_BUILD_ID)
     file = _mapped_file(perf.name_in(record, perf.MMAP2_NAME_AT), fields["identity"], has_build_id)
     pid, start = fields["pid"], fields["start"]

@@ -1,33 +1,59 @@
 """The extension's messages: JSON objects, alike on the wire and in a capture's journal. See docs/protocol.md."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyagent.wire.errors import WireError
+from pyagent.wire.times import MAX_TIME_NS
 
 Note = dict[str, Any]
 
+Check = Callable[[Any], bool]
+
+
+def _is(kind: type) -> Check:
+    return lambda value: isinstance(value, kind)
+
+
+def _between(lowest: int, highest: int) -> Check:
+    return lambda value: isinstance(value, int) and lowest <= value <= highest
+
+
+_TEXT, _FLAG, _LIST = _is(str), _is(bool), _is(list)
+_NUMBER, _COUNT = _between(-(1 << 63), (1 << 63) - 1), _between(0, (1 << 63) - 1)
+_TIME, _LENGTH = _between(-MAX_TIME_NS, MAX_TIME_NS), _between(0, MAX_TIME_NS)
+
+
+def _are_knots(knots: Any) -> bool:
+    return _LIST(knots) and all(_TIME(stamp_ns) and _TIME(time_ns) for stamp_ns, time_ns in knots)
+
+
+def _are_counts(counts: Any) -> bool:
+    return isinstance(counts, dict) and all(map(_COUNT, counts.values()))
+
+
 # The fields that a reader may rely on. Further fields and further types are passed over.
-_FIELDS: dict[str, dict[str, type]] = {
-    "hello": {"version": int, "symbols": bool},
-    "begin": {"version": int},
-    "joined": {"time_ns": int, "lost": dict},
-    "warning": {"text": str},
-    "gap": {"counter": str, "start_ns": int, "reason": str},
-    "gap_end": {"counter": str, "end_ns": int},
-    "lost": {"cause": str, "count": int},
-    "app_exit": {"status": int, "ended_by_agent": bool},
-    "stream": {"id": int, "pid": int},
-    "launched": {"time_ns": int},
-    "stopped": {"duration_ns": int},
-    "end": {"data_bytes": int},
-    "daq_clock": {"knots": list, "uncertainty_ns": int, "wobble_ns": int, "is_timestamped": bool},
-    "meter_started": {"time_ns": int},
-    "meter_ready": {"sample": int, "time_ns": int},
-    "meter_missed": {"first": int, "count": int},
-    "clock": {"time_ns": int},
-    "addresses": {"files": list},
-    "names": {"files": list},
+_FIELDS: dict[str, dict[str, Check]] = {
+    "hello": {"version": _NUMBER, "symbols": _FLAG},
+    "begin": {"version": _NUMBER},
+    "joined": {"time_ns": _LENGTH, "lost": _are_counts},
+    "warning": {"text": _TEXT},
+    "gap": {"counter": _TEXT, "start_ns": _TIME, "reason": _TEXT},
+    "gap_end": {"counter": _TEXT, "end_ns": _TIME},
+    "lost": {"cause": _TEXT, "count": _COUNT},
+    "app_exit": {"status": _NUMBER, "ended_by_agent": _FLAG},
+    "stream": {"id": _NUMBER, "pid": _NUMBER},
+    "launched": {"time_ns": _TIME},
+    "stopped": {"duration_ns": _TIME},
+    "end": {"data_bytes": _NUMBER},
+    "daq_clock": {"knots": _are_knots, "uncertainty_ns": _LENGTH, "wobble_ns": _LENGTH, "is_timestamped": _FLAG},
+    "meter_started": {"time_ns": _NUMBER},
+    "meter_ready": {"sample": _NUMBER, "time_ns": _NUMBER},
+    "meter_missed": {"first": _COUNT, "count": _COUNT},
+    "clock": {"time_ns": _NUMBER},
+    "addresses": {"files": _LIST},
+    "names": {"files": _LIST},
 }
 
 JIT_PATH = "[jit]"
@@ -52,7 +78,7 @@ def encode(note: Note) -> bytes:
 def decode(raw: bytes) -> Note:
     try:
         note: Note = json.loads(raw)
-        if all(isinstance(note[name], kind) for name, kind in _FIELDS.get(note["type"], {}).items()):
+        if _TEXT(note["type"]) and all(check(note[name]) for name, check in _FIELDS.get(note["type"], {}).items()):
             return note
     except (ValueError, TypeError, KeyError, RecursionError):
         pass

@@ -1,9 +1,10 @@
 """The kernel's perf ABI: event attributes and ring records. Every field has one width on 32 and 64 bits."""
 
 import enum
+import functools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from construct import Bytes, Int16ul, Int32sl, Int32ul, Int64ul, Padded, Padding, Struct
 
@@ -174,6 +175,11 @@ COMM_NAME_AT = COMM.sizeof()
 MMAP2_NAME_AT = MMAP2.sizeof()
 
 
+@functools.cache
+def compiled(schema: Struct) -> Any:
+    return schema.compile()
+
+
 def name_in(record: bytes, at: int) -> bytes:
     return record[at:].partition(b"\0")[0]
 
@@ -209,5 +215,5 @@ def parse_format(text: bytes) -> tuple[int, dict[str, Field]]:
     found = re.search(rb"^ID: (\d{1,9})$", text, re.MULTILINE)
     if found is None:
         raise WireError("a tracepoint format has no id")
-    fields = re.findall(rb"field:[^;\[\n]* (\w+);\s*offset:(\d{1,5});\s*size:([1248]);\s*signed:(\d)", text)
+    fields = re.findall(rb"field:[^;\[\n]{0,200} (\w+);\s*offset:(\d{1,5});\s*size:([1248]);\s*signed:(\d)", text)
     return int(found[1]), {name.decode(): Field(int(at), int(size), sign == b"1") for name, at, size, sign in fields}

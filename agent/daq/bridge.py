@@ -162,7 +162,7 @@ class DaqCollector(Collector):
 
     def _end_gap(self, segment: Segment) -> None:
         if self._is_in_gap and segment.received and segment.time_base.has_samples:
-            self._is_in_gap, end_ns = False, segment.time_base.estimate().time_ns(0) - self._run.origin_ns
+            self._is_in_gap, end_ns = False, segment.time_ns(segment.time_base.estimate(), 0)
             for each in self._chosen:
                 self._run.output.note({"type": "gap_end", "counter": each.counter.name, "end_ns": end_ns})
 

@@ -12,10 +12,12 @@ from construct import ConstructError
 from pyagent.wire import annotate
 from pyagent.wire.annotate import HEADER, LEADING_NUMBERS, Annotation
 from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.groups import rows_by_value
 from pyagent.wire.decode.series import Series
 from pyagent.wire.errors import WireError
 from pyagent.wire.packed import pack_all
 from pyagent.wire.text import decode
+from pyagent.wire.times import MAX_TIME_NS
 from pyagent.wire.words import Words, unpack_words
 
 _PATTERNS = {
@@ -167,7 +169,7 @@ class Annotations:
         """Those that began and ended within the capture."""
         parts = [part for stream in streams for part in _finished_regions(stream, unfinished)]
         name, pid, start_ns, end_ns = np.concatenate([*parts, _started_and_stopped_jobs(streams, unfinished)], axis=1)
-        inside = (origin_ns <= start_ns) & (start_ns <= end_ns)
+        inside = (origin_ns <= start_ns) & (start_ns <= end_ns) & (end_ns <= origin_ns + MAX_TIME_NS)
         names = list(map(decode, self._texts))
         return Regions(names, name[inside], pid[inside], start_ns[inside] - origin_ns, end_ns[inside] - origin_ns)
 
@@ -190,9 +192,7 @@ class Annotations:
         parts: dict[str, tuple[Counter, list[Words]]] = {}
         for stream in streams:
             time_ns, core, ids, value, _ = stream.columns(Annotation.COUNTER_VALUE)
-            order = np.argsort(ids, kind="stable")
-            present, first = np.unique(ids[order], return_index=True)
-            for counter_id, rows in zip(present.tolist(), np.split(order, first[1:]), strict=False):
+            for counter_id, rows in rows_by_value(ids):
                 counter = self._defined.get((0 if stream.has_global_ids else stream.pid, counter_id))
                 if counter is None:
                     self._lost["undefined_annotation_values"] += len(rows)

@@ -78,12 +78,13 @@ class Contents:
 
 def _counters_by_key(captured: Captured, catalogue: Sequence[Counter]) -> dict[int, Counter]:
     by_name = {counter.name.lower(): counter for counter in catalogue}
+    by_event = {(counter.slot_set, counter.event): counter for counter in reversed(catalogue)}
 
     def described(choice: Choice) -> Counter:
         counter = by_name.get(choice.name.lower(), Counter(choice.name, choice.name, "", kind="unknown"))
         if counter.is_slot:
-            events = (entry for entry in catalogue if (entry.slot_set, entry.event) == (counter.slot_set, choice.event))
-            counter = next(events, counter._replace(label=f"event {choice.event or 0:#x}"))
+            unlisted = counter._replace(label=f"event {choice.event or 0:#x}")
+            counter = by_event.get((counter.slot_set, choice.event), unlisted)
         return counter._replace(name=choice.name)
 
     return {key: described(choice) for key, choice in captured.choices.items()}

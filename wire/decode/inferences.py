@@ -12,6 +12,7 @@ from pyagent.wire.armnn_graph import Graph
 from pyagent.wire.decode.spans import Spans
 from pyagent.wire.errors import WireError
 from pyagent.wire.text import decode
+from pyagent.wire.times import MAX_TIME_NS
 
 _RHYTHM = 32  # inferences that are remembered, to see a hole among those that follow
 
@@ -91,7 +92,7 @@ class ArmnnStream:
             self._alive[entity].start_ns = time_ns
             return
         life = self._alive.pop(entity, None)
-        if life is None or life.start_ns is None or life.of is None or not 0 <= life.start_ns <= time_ns < 1 << 62:
+        if life is None or life.start_ns is None or life.of is None or not 0 <= life.start_ns <= time_ns <= MAX_TIME_NS:
             return
         if life.of in self._graph.networks:
             self._inference_guids.append(entity)

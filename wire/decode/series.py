@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyagent.wire.catalogue import Counter
+from pyagent.wire.decode.groups import rows_by_value
 from pyagent.wire.decode.records import Mask, Records, Samples, tid_of
 from pyagent.wire.errors import WireError
 from pyagent.wire.frames import CORE_KEY, THREAD_KEY, TIME_KEY
 from pyagent.wire.perf import Attr, EventType, Field, Flag, Read, Sample
+from pyagent.wire.times import check_times
 from pyagent.wire.words import Words, unpack_words
 
 # Growth that arrives with every sample is summed over the polling period, so all delta counters read alike.
@@ -24,8 +26,13 @@ class Series(NamedTuple):
     on_change: bool  # a value is sent when the level changes, not at regular times
 
     def on_core(self, core: int) -> "Series":
-        mine = self.core == core
-        return Series(self.time_ns[mine], self.core[mine], self.value[mine], self.on_change)
+        return self._only(self.core == core)
+
+    def by_core(self) -> dict[int, "Series"]:
+        return {core: self._only(rows) for core, rows in rows_by_value(self.core)}
+
+    def _only(self, rows: Mask | Words) -> "Series":
+        return Series(self.time_ns[rows], self.core[rows], self.value[rows], self.on_change)
 
 
 class SeriesBuilder:
@@ -49,12 +56,11 @@ class SeriesBuilder:
             raise WireError("a block counter frame has a key without a value")
         keys, values = words[::2], words[1::2]
         time_ns, core = _latest(values, keys == TIME_KEY), _latest(values, keys == CORE_KEY)
+        check_times(time_ns.min(), time_ns.max())
         if joined_ns:
             since = time_ns >= joined_ns
             keys, values, time_ns, core = keys[since], values[since], time_ns[since] - joined_ns, core[since]
-        order = np.argsort(keys, kind="stable")
-        present, first = np.unique(keys[order], return_index=True)
-        for key, rows in zip(present.tolist(), np.split(order, first[1:]), strict=False):
+        for key, rows in rows_by_value(keys):
             if key not in (TIME_KEY, THREAD_KEY, CORE_KEY):
                 self.add(key, time_ns[rows], core[rows], values[rows])
 
@@ -89,10 +95,9 @@ class SeriesBuilder:
         if not reads:
             return
         rows, ids, totals = map(np.concatenate, zip(*reads, strict=True))
-        for perf_id in np.unique(ids).tolist():
+        for perf_id, mine in rows_by_value(ids):
             if (key := keys_by_id.get(perf_id, 0)) not in wanted:
                 continue
-            mine = np.flatnonzero(ids == perf_id)
             # Each inherited copy counts for itself, and the last sample of a dying thread does not say whose it is.
             thread = tid_of(records.task[rows[mine]]) * bool(attrs[key].flags & Flag.INHERIT)
             order = np.lexsort((rows[mine], thread))

@@ -21,6 +21,7 @@ from pyagent.wire.notes import CodeFile
 from pyagent.wire.packed import pack_all
 from pyagent.wire.perf import Attr, EventType, Field, Record, Sample, Software
 from pyagent.wire.text import decode
+from pyagent.wire.times import check_times
 from pyagent.wire.words import unpack_words
 
 _BATCH_BYTES = 1 << 18  # small frames are joined up to this size, since each NumPy call has a fixed cost
@@ -97,8 +98,6 @@ class Decoder:
         self._stack_ids: dict[bytes, int] = {}
         self._namings: list[tuple[int, int, str | int]] = []  # time, thread, and a name or the thread it came from
         self._exits: dict[int, int] = {}  # the time, by thread
-        self._parse_fork = perf.FORK.compile().parse
-        self._parse_comm = perf.COMM.compile().parse
 
     def feed(self, frame: bytes) -> None:
         try:
@@ -157,6 +156,7 @@ class Decoder:
         if code == Summary.CORE_NAME:
             self._timeline.core_names[message.cpu] = decode(message.name)
             return
+        check_times(message.monotonic_raw, message.monotonic)
         self._origin_ns, self._monotonic_origin_ns, self._timeline.start_unix_ns = (
             time_ns + self.joined_ns for time_ns in (message.monotonic_raw, message.monotonic, message.realtime)
         )
@@ -182,12 +182,14 @@ class Decoder:
         elif code == Attrs.KALLSYMS:
             timeline.kallsyms = message
         elif code in (Attrs.ONLINE, Attrs.OFFLINE):
+            check_times(message.time)
             if code == Attrs.OFFLINE or self._has_data:  # a capture opens by listing the CPUs that are online
                 self._listed_ns = message.time - self.joined_ns
                 timeline.cpu_changes.append((self._listed_ns, message.cpu, code == Attrs.ONLINE))
             self._decode_batch(message.cpu)
             timeline.threads.restart(message.cpu)
         elif code == Attrs.COUNTERS:
+            check_times(message.time)
             for cpu, key, value in message["values"]:
                 self._series.add(key, np.array([message.time]), np.array([cpu]), np.array([value]))
                 self._series.mark_on_change(key)
@@ -219,6 +221,7 @@ class Decoder:
 
     def _take_records(self, cpu: int, records: Records) -> None:
         timeline = self._timeline
+        check_times(records.time.min(), records.time.max())
         records.time -= self._origin_ns
         known = records.key != NO_KEY
         timeline.last_ns = int(records.time.max(initial=timeline.last_ns, where=known))
@@ -252,12 +255,12 @@ class Decoder:
         if kind == Record.MMAP2:
             changes.append(Change(time_ns, *parse_mmap2(record)))
         elif kind == Record.COMM:
-            comm = self._parse_comm(record)
+            comm = perf.compiled(perf.COMM).parse(record)
             self._namings.append((time_ns, comm["tid"], decode(perf.name_in(record, perf.COMM_NAME_AT))))
             if comm["misc"] & perf.MISC_COMM_EXEC:
                 changes.append(Change(time_ns, comm["pid"]))
         else:
-            fork = self._parse_fork(record)
+            fork = perf.compiled(perf.FORK).parse(record)
             self._namings.append((time_ns, fork["tid"], fork["parent_tid"]))
             if self._exits.get(fork["tid"], time_ns) < time_ns:  # its id is in use again
                 del self._exits[fork["tid"]]
