@@ -17,7 +17,9 @@ _SYMBOL = {
     64: [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("value", "<u8"), ("size", "<u8")],
 }
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
+_TABLES = ("SHT_SYMTAB", "SHT_DYNSYM")
 _EXECUTABLE = 1
+_HOLDS_CODE = 4
 _MAX_ALIASES = 8
 
 # Is this the file that was mapped? Given its status and its build id.
@@ -40,13 +42,13 @@ def functions_at(offsets: Sequence[int], paths: Iterable[str], check: Check, fol
     with contextlib.ExitStack() as files:
         layout = None
         tables: dict[str, tuple[Any, Any]] = {}
-        for elf in _matching(paths, check, follow_links, files):
+        for elf, sections in _matching(paths, check, follow_links, files):
             with contextlib.suppress(Exception):  # pyelftools raises many kinds on a damaged file
-                sections = {section["sh_type"]: section for section in elf.iter_sections()}
-                tables |= {kind: (elf, sections[kind]) for kind in ("SHT_SYMTAB", "SHT_DYNSYM") if kind in sections}
-                text = elf.get_section_by_name(".text")
-                if text is None or text["sh_type"] != "SHT_NOBITS":
-                    layout = [each.header for each in elf.iter_segments() if each["p_type"] == "PT_LOAD"]
+                places = {section["sh_type"]: index for index, section in enumerate(sections)}
+                tables |= {kind: (elf, elf.get_section(places[kind])) for kind in _TABLES if kind in places}
+                if {each["sh_type"] for each in sections if each["sh_flags"] & _HOLDS_CODE} != {"SHT_NOBITS"}:
+                    segments = _headers(elf, elf.structs.Elf_Phdr, elf["e_phoff"], elf.num_segments())
+                    layout = [each for each in segments if each["p_type"] == "PT_LOAD"]
             if layout and "SHT_SYMTAB" in tables:
                 break
         if layout and (table := tables.get("SHT_SYMTAB") or tables.get("SHT_DYNSYM")):
@@ -55,22 +57,31 @@ def functions_at(offsets: Sequence[int], paths: Iterable[str], check: Check, fol
     return []
 
 
-def _matching(paths: Iterable[str], check: Check, follow_links: bool, files: contextlib.ExitStack) -> Iterator[Any]:
+def _headers(elf: Any, kind: Any, offset: int, count: int) -> list[Any]:
+    """Walking pyelftools' own sections or segments parses each hash table, which is most of the cost of a look-up."""
+    elf.stream.seek(offset)
+    return [kind.parse_stream(elf.stream) for _ in range(count)]
+
+
+def _matching(
+    paths: Iterable[str], check: Check, follow_links: bool, files: contextlib.ExitStack
+) -> Iterator[tuple[Any, list[Any]]]:
+    """Each file with its section headers."""
     for path in paths:
         try:
             file = files.enter_context(open_regular(path, follow_links))
             elf = ELFFile(file)
-            matches = elf.little_endian and check(os.fstat(file.fileno()), _build_id(elf))
+            sections = _headers(elf, elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections())
+            matches = elf.little_endian and check(os.fstat(file.fileno()), _build_id(elf, sections))
         except Exception:
             continue
         if matches:
-            yield elf
+            yield elf, sections
 
 
-def _build_id(elf: Any) -> str:
-    notes = (
-        note for section in elf.iter_sections() if section["sh_type"] == "SHT_NOTE" for note in section.iter_notes()
-    )
+def _build_id(elf: Any, sections: Sequence[Any]) -> str:
+    places = (index for index, section in enumerate(sections) if section["sh_type"] == "SHT_NOTE")
+    notes = (note for index in places for note in elf.get_section(index).iter_notes())
     return next((str(note["n_desc"]) for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), "")
 
 

@@ -12,8 +12,7 @@ from pyagent.wire.errors import Failure
 from pyagent.wire.notes import CodeFile, Note
 
 TIME_LIMIT_S = 120
-_NICENESS = 5
-_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import work; work()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from pyagent.agent.symbols.child import work; work()"
 
 
 async def find_names(
@@ -42,14 +41,3 @@ def _run_worker(jobs: bytes) -> bytes:
             return done.stdout
         cause = "".join(os.fsdecode(done.stderr).splitlines()[-1:]) or f"status {done.returncode}"
     raise Failure(f"function names could not be added ({cause}); `pyagent report --symbols DIR` can add them later")
-
-
-def work() -> None:
-    os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))
-    from pyagent.agent.symbols.local import local_functions
-
-    found = {}
-    for fields, offsets, mapped_unix_ns, roots in json.load(sys.stdin):
-        file = CodeFile(*fields)
-        found[file] = local_functions(file, offsets, mapped_unix_ns, roots)
-    sys.stdout.buffer.write(notes.encode(notes.names_note(found)))
