@@ -17,7 +17,7 @@ apt_install = missing=$$(for package in $(1); do \
 	[ -z "$$missing" ] || { $(SUDO) apt-get update -q && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$missing; }
 
-.PHONY: demo test test-deb lint bench fuzz deb install armnn clean
+.PHONY: demo test test-deb test-board lint bench bench-board fuzz deb bundle install armnn clean
 
 # Arm NN where it can be installed, and otherwise a Python program that needs nothing.
 demo: install
@@ -37,6 +37,10 @@ test-deb: install deb
 	@$(call apt_install,$(ROOT_PACKAGES) lintian)
 	$(PYTEST) tests/packages/check_deb.py $(TESTS)
 
+test-board: bundle
+	@$(call apt_install,$(BOARD_PACKAGES))
+	$(PYTEST) tests/packages/check_board.py $(TESTS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -46,6 +50,10 @@ lint: install
 
 bench: install armnn
 	$(SUDO) $(BIN)/python benchmarks/run.py $(BENCHMARKS)
+
+bench-board: bundle
+	@$(call apt_install,$(BOARD_PACKAGES))
+	$(SUDO) env PYTHONPATH=packaging $(BIN)/python -B benchmarks/instructions.py
 
 fuzz: install
 	$(BIN)/pip install -q atheris
@@ -61,13 +69,17 @@ deb:
 		{ cat ../log; exit 1; }
 	cp build/deb/pyagent_*.deb dist/
 
+bundle: install deb
+	@$(call apt_install,$(ROOT_PACKAGES) python3.11)
+	$(SUDO) $(BIN)/python -B packaging/bundle.py
+
 install: $(VENV)/installed
 	@$(BIN)/python -m compileall -q $(SOURCES)
 
-$(VENV)/installed: pyproject.toml Makefile
+$(VENV)/installed: pyproject.toml Makefile $(CONSTRAINTS)
 	@$(call apt_install,$(PACKAGES))
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) -e '.[dev]'
 	touch $@
 
 # The backends' packages carry the library's version in their names.
@@ -76,4 +88,5 @@ armnn:
 	@$(call apt_install,$$(apt-cache pkgnames libarmnn-cpu | grep -E 'cpu(ref|acc)-backend'))
 
 clean:
+	[ ! -d build/roots ] || $(SUDO) rm -rf build/roots
 	rm -rf build dist .venv* *.egg-info

@@ -5,19 +5,22 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 CACHE = CHECKOUT / "build" / "roots"
 MIRROR = os.environ.get("DEBIAN_MIRROR", "http://deb.debian.org/debian")
+VERSIONS = "VERSIONS"  # in an unpacked root: the names of the packages' files
 
 _EMULATORS = {"arm64": "qemu-aarch64", "armhf": "qemu-arm"}
-# A user namespace has binfmt handlers of its own since Linux 6.7. Before that, the machine's must do.
+# A user namespace has binfmt handlers of its own.
 _WITH_EMULATOR = """
 echo; read _
 exec sh -c 'mount -t binfmt_misc none $0 && printf %s "$1" >$0/register; shift; exec "$@"' /proc/sys/fs/binfmt_misc "$@"
 """
+_unpacking_emulators = threading.Lock()
 
 
 def output_of(*command: str | Path) -> str:
@@ -57,8 +60,11 @@ def _root(architecture: str, variant: str, packages: Iterable[str]) -> Path:
     command = ["mmdebstrap", "--quiet", f"--variant={variant}", f"--architectures={architecture}"]
     command += [f"--include={names}"] * bool(names)
     command += ["--skip=check/qemu,chroot/mount/sys", "--dpkgopt=force-unsafe-io", '--aptopt=Acquire::Retries "3"']
+    if variant == "extract":
+        listing = f'cd "$1"/var/cache/apt/archives && ls *.deb >"$1"/{VERSIONS}'
+        command += ["--skip=essential/unlink", f"--extract-hook={listing}"]
     command += ["bookworm", partial, MIRROR]
-    if variant == "extract" or architecture == output_of("dpkg", "--print-architecture"):
+    if variant == "extract" or _can_run(architecture):
         subprocess.run(["unshare", "--mount", *command], check=True, stdin=subprocess.DEVNULL)
     else:
         _run_with_emulator(_EMULATORS[architecture], command)
@@ -66,9 +72,15 @@ def _root(architecture: str, variant: str, packages: Iterable[str]) -> Path:
     return root
 
 
+def _can_run(architecture: str) -> bool:
+    is_native = architecture == output_of("dpkg", "--print-architecture")
+    return is_native or os.path.exists(f"/proc/sys/fs/binfmt_misc/{_EMULATORS[architecture]}")
+
+
 def _run_with_emulator(emulator: str, command: list[str]) -> None:
     """The emulator is unpacked, not installed: installing it would change how the whole machine runs programs."""
-    tools = unpacked(output_of("dpkg", "--print-architecture"), ["qemu-user-static"])
+    with _unpacking_emulators:
+        tools = unpacked(output_of("dpkg", "--print-architecture"), ["qemu-user-static"])
     handler = (tools / f"usr/lib/binfmt.d/{emulator}.conf").read_text().strip().replace(":/usr/", f":{tools}/usr/")
     private = ["unshare", "--user", "--mount", "--pid", "--kill-child"]
     wrapped = [*private, "sh", "-c", _WITH_EMULATOR, "sh", handler, *command]

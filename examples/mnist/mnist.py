@@ -114,7 +114,9 @@ def main(mode="", count="", *rest):
     available = {str(backend) for backend in runtime.GetDeviceSpec().GetSupportedBackends()}
     backend = "CpuAcc" if mode == "1" else "CpuRef"
     if backend == "CpuAcc" and backend not in available:
-        print("mnist: running on CpuRef; on Arm, `apt install libarmnn-cpuacc-backend22` adds CpuAcc", file=sys.stderr)
+        print(
+            "mnist: running on CpuRef; on arm64, `apt install libarmnn-cpuacc-backend22` adds CpuAcc", file=sys.stderr
+        )
         backend = "CpuRef"
     if backend not in available:
         sys.exit("mnist: this needs `apt install libarmnn-cpuref-backend22`")

@@ -105,6 +105,14 @@ def test_a_missing_library_is_named_by_its_package(installed):
     assert "apt install python3-pyarmnn" in installed.run("/usr/share/pyagent/examples/mnist 0 1", status=1)
 
 
+def test_the_page_asks_for_plotly_and_then_works(system):
+    system.run("pyagent -o h.apc --app true; pyagent export h.apc --format perfetto -o h.trace")
+    assert "apt install python3-plotly" in system.run("pyagent report h.apc --html h.html", status=1)
+    system.apt("install python3-plotly")
+    system.run("pyagent report h.apc --html h.html")
+    assert (system.path / "tmp/h.html").stat().st_size > 1e6  # it holds the library
+
+
 def test_mnist_runs_on_the_suggested_packages(system):
     system.apt("install python3-pyarmnn python3-flatbuffers")
     system.run("pyagent -o m.apc --app /usr/share/pyagent/examples/mnist 0 10")

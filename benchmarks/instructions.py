@@ -1,0 +1,63 @@
+"""The agent's own instructions on the emulated Cortex-A53, in user space and the kernel, by `perf stat`."""
+
+import ctypes
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import roots
+from board import ARMHF, Board, booted, build_image
+
+from pyagent.agent.table import table
+
+CLONE_NEWNET = 0x40000000
+REPEATS = 3
+SHORT_S, LONG_S = 1, 4
+AGENTS = {".deb": "pyagent", "Bundle": "/srv/bundle/pyagent", ".deb, armhf": f"chroot {ARMHF} pyagent"}
+CAPTURE = "-o /tmp/x.apc --no-symbols"
+ONCE = {
+    "Start, listen and end": "timeout --foreground --preserve-status 2 {agent}",
+    "Capture of `true`": f"{{agent}} {CAPTURE} --app true",
+    "The same with function names": "{agent} -o /tmp/x.apc --app true",
+}
+# The program, if any, is started first and attached to, so that perf does not count it.
+EACH_SECOND = {
+    "idle system": ("sleep 999", ""),
+    "busy program, 1 kHz": ("sh -c 'while :; do :; done'", "--pid $!"),
+    "busy system, 10 kHz": ("sh -c 'while :; do :; done'", "-r high"),
+}
+
+
+def millions(board: Board, command: str, beside: str = "sleep 999") -> float:
+    script = f"{beside} >/dev/null 2>&1 & trap 'kill $!' EXIT; perf stat -x, -e instructions {command}"
+    return int(re.search(r"(\d+),,instructions", board.run(script))[1]) / 1e6
+
+
+def measure(board: Board, agent: str) -> dict[str, float]:
+    figures = {}
+    for name, command in ONCE.items():
+        figures[name] = statistics.median(millions(board, command.format(agent=agent)) for _ in range(REPEATS))
+    for name, (program, flags) in EACH_SECOND.items():
+        short, long = (millions(board, f"{agent} {CAPTURE} {flags} -t {time}", program) for time in (SHORT_S, LONG_S))
+        figures[f"Each second: {name}"] = (long - short) / (LONG_S - SHORT_S)
+    return figures
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        build_image(Path(folder), roots.built("pyagent_*_all.deb", "deb"), [roots.built("pyagent-*.tar.gz", "bundle")])
+        if ctypes.CDLL(None).unshare(CLONE_NEWNET):
+            sys.exit("the board needs a network namespace, and so root")
+        with booted(Path(folder)) as board:
+            board.install()
+            board.install(ARMHF)
+            board.run("cd /srv; tar xf pyagent-*.tar.gz; mv pyagent-*-arm64 bundle; sync")
+            columns = [measure(board, agent) for agent in AGENTS.values()]
+    rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in columns[0]]
+    print(table(("<Millions of instructions", *AGENTS), rows))
+
+
+if __name__ == "__main__":
+    main()
