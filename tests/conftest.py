@@ -59,6 +59,16 @@ def armnn(build):
 
 
 @pytest.fixture(scope="session")
+def chain(armnn):
+    return armnn("chain", "chain.cpp")
+
+
+@pytest.fixture(scope="session")
+def mnist(armnn):
+    return armnn("mnist", str(ROOT / "examples/mnist/mnist.cpp"))
+
+
+@pytest.fixture(scope="session")
 def gatord():
     if not os.environ.get("GATORD"):
         pytest.skip("needs GATORD, the path of a gatord 9.7.2")

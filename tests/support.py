@@ -44,7 +44,7 @@ def require_isolation():
 
 
 def pyagent(*arguments, before=(), status=0, **options):
-    if arguments[:1] not in (("report",), ("explain",), ("-h",), ("-v",)) and "--print" not in arguments:
+    if arguments[:1] not in (("report",), ("explain",), ("export",), ("-h",), ("-v",)) and "--print" not in arguments:
         require_isolation()  # even a local capture opens sockets for the profiled program
     done = subprocess.run(
         [*before, PYAGENT, *map(str, arguments)], capture_output=True, text=True, timeout=90, **options

@@ -17,7 +17,6 @@ from support import (
     AS_NOBODY,
     DATA,
     PYAGENT,
-    ROOT,
     START,
     PlainClient,
     by_name,
@@ -41,16 +40,6 @@ from pyagent.wire.frames import Frame, parse_frame
 RECORDINGS = ["mnist-20.08", "mnist-20.08-late", "mnist-23.08"]
 RECORD = ("record", "localhost", "-o", "x.apc")
 INFERENCES_RUN = "ArmNN_ArmNN_Runtime_Inferences_run"
-
-
-@pytest.fixture(scope="session")
-def chain(armnn):
-    return armnn("chain", "chain.cpp")
-
-
-@pytest.fixture(scope="session")
-def mnist(armnn):
-    return armnn("mnist", str(ROOT / "examples/mnist/mnist.cpp"))
 
 
 def recording(name):

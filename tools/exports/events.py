@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyagent.tools.network_titles import titled
 from pyagent.wire.decode.contents import Contents
 from pyagent.wire.decode.records import Mask, pid_of, tid_of
 from pyagent.wire.words import Words
@@ -45,8 +46,7 @@ def _events(capture: Contents) -> Iterator[Events]:
     yield markers._replace(pid=np.array([each.pid for each in programs.markers], np.int64))
     names, name, pid, start_ns, end_ns = programs.regions
     yield Events("region", names, name, start_ns, end_ns, pid)
-    for network in programs.networks:
-        title = f"network {network.guid}"
+    for title, network in titled(programs.networks):
         kinds = {
             "inference": [(title, network.inferences)],
             "layer": [(each.name, each.runs) for each in network.layers],

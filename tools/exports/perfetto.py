@@ -99,7 +99,7 @@ class _Trace:
         events = events.where(np.argsort(events.start_ns, kind="stable"))
         pids = np.zeros_like(events.name) if events.pid is None else events.pid
         order = np.argsort(pids, kind="stable")
-        title = _TITLES[events.kind] + f" of {events.of}" * bool(events.of)
+        title = printable(": ".join(filter(None, (events.of, _TITLES[events.kind]))))
         for rows in np.split(order, np.flatnonzero(np.diff(pids[order])) + 1):
             part, pid = events.where(rows), int(pids[rows[0]])
             parent = field(_PARENT, self._process(pid)) if pid else b""

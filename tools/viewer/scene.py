@@ -7,6 +7,7 @@ import numpy as np
 
 from pyagent.tools.curves import Curves
 from pyagent.tools.functions import Profile
+from pyagent.tools.network_titles import titled
 from pyagent.tools.viewer.charts import line
 from pyagent.tools.viewer.pieces import Json, Times
 from pyagent.wire.decode.contents import Contents
@@ -98,16 +99,15 @@ def _rows_of_spans(timeline: Timeline) -> Iterator[Json]:
     present, label = np.unique(name, return_inverse=True)
     texts = [(names[number],) * 2 for number in present.tolist()]
     yield _spans(_WORK, "Regions", start_ns, end_ns, label, texts) | {"timed": True}
-    yield from map(_network, programs.networks)
+    yield from itertools.starmap(_network, titled(programs.networks))
     yield _moments(_WORK, "Markers", [(time_ns, "marker", text) for time_ns, _, text in programs.markers])
 
 
-def _network(network: Network) -> Json:
+def _network(title: str, network: Network) -> Json:
     """Its first label is the inference, and the others are its layers in order."""
     all_runs = [network.inferences, *(layer.runs for layer in network.layers)]
     start_ns, end_ns = map(np.concatenate, zip(*all_runs, strict=True))
     label = np.repeat(np.arange(len(all_runs)), [runs.count for runs in all_runs])
     labels = [("inference", "inference"), *(("layers", layer.name or "(no name)") for layer in network.layers)]
-    title = f"Network {network.guid} of {network.process} ({network.pid})"
     layers = [[printable(layer.backend or ""), layer.inputs] for layer in network.layers]
     return _spans(_WORK, title, start_ns, end_ns, label, labels) | {"timed": True, "layers": layers}

@@ -4,7 +4,7 @@ const FOLLOWED_S = 20;
 const SHORTEST_S = 1e-6;
 const FIGURES_EVERY_MS = 1000;
 const view = { start: 0, end: 0, range: [0, 1], gaps: [], isLive: false, isFollowing: false, samples: null, revision: 0 };
-const pending = { frame: 0, figures: 0, isDragging: false };
+const pending = { frame: 0, figures: 0, drawMs: 0, isDragging: false };
 
 function select(from, to) {
   if (!(Number.isFinite(from) && Number.isFinite(to) && from < to)) return redraw(true);
@@ -37,6 +37,7 @@ function redraw(hasChanged = false) {
   pending.frame ||= requestAnimationFrame(() => {
     pending.frame = 0;
     if (pending.isDragging) return;
+    const began = performance.now();
     byId("follow").textContent = view.isFollowing ? "Pause" : "Follow";
     ["from", "to"].forEach((id, end) => document.activeElement !== byId(id) && (byId(id).value = Number(view.range[end].toFixed(7))));
     const decimals = Math.max(1 - Math.floor(Math.log10(view.range[1] - view.range[0])), 0);
@@ -47,6 +48,7 @@ function redraw(hasChanged = false) {
       row.revision = view.revision;
       row.draw();
     }
+    pending.drawMs = performance.now() - began;
   });
 }
 
@@ -129,7 +131,11 @@ addEventListener("resize", () => {
 
 (async () => {
   try {
-    for await (const pieces of arrivingPieces()) take(pieces);
+    for await (const pieces of arrivingPieces()) {
+      take(pieces);
+      // A slow machine gets fewer, larger updates, and time to answer the pointer between them.
+      await new Promise((resolve) => setTimeout(resolve, Math.min(1.5 * pending.drawMs, 1000)));
+    }
   } catch (error) {
     showState("stopped");
     byId("problems").append(element("li", {}, `No more data: ${error.message}. Is pyagent view still running?`));

@@ -41,6 +41,17 @@ function plotOverTime(div, traces, height, { xaxis, yaxis, margin, shapes = [] }
   }, { passive: false });
 }
 
+function valueAxis(values, unit) {
+  const start = unit === "°C" ? (values[0] ?? 0) : 0;
+  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((best, value) => pick(best, value), start));
+  const span = high - low || 1;
+  const decade = 10 ** Math.floor(Math.log10(span / 3));
+  const step = decade * [1, 2, 5, 10].find((factor) => decade * factor >= span / 3);
+  const tickvals = [0, 1, 2, 3].map((index) => (Math.ceil(low / step) + index) * step);
+  const ticktext = tickvals.map((value) => forPlotly(inUnits(value, unit, 4)));
+  return { range: [low - span * 0.05, low + span * 1.07], tickmode: "array", tickvals, ticktext };
+}
+
 function timeAt(div, event) {
   const [from, to] = view.range;
   return from + ((event.clientX - div.getBoundingClientRect().left - LEFT) / plotWidth(div)) * (to - from);

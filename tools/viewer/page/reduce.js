@@ -77,7 +77,7 @@ function forEachSpan(track, [from, to], visit) {
 const MOST_LANES = 12;
 const OTHER_LANES = "(others)";
 
-// Boxes to draw, by lane. Spans narrower than a column share a box, as high as they fill it and named by the longest.
+// Boxes to draw, by lane. Narrow spans share a box in each column, as high as they fill it and named by the longest.
 function visibleBoxes(track, range, columns, mostLanes) {
   const [from, to] = range;
   const step = (to - from) / columns;
@@ -93,16 +93,20 @@ function visibleBoxes(track, range, columns, mostLanes) {
     const lane = (lanesOfLabels[label] ??= laneOf(segment.labels[label][0]));
     const column = Math.max(Math.floor((start - from) / step), 0);
     const length = end - start;
-    if (length >= step) {
+    const [text, colour] = [segment.labels[label][1], segment.layers && COLOURS[label % COLOURS.length]];
+    if (length >= 2 * step) {
       const rival = lane.wide.get(column);
-      const box = { start, end, text: segment.labels[label][1], count: 1 + (rival?.count ?? 0), height: 1 };
+      const box = { start, end, text, colour, count: 1 + (rival?.count ?? 0), height: 1 };
       lane.wide.set(column, rival?.end > end ? Object.assign(rival, { count: box.count }) : box);
       return;
     }
-    const box = (lane.narrow[column] ??= { at: start, count: 0, filled: 0, longest: -1 });
-    box.count++;
-    box.filled += length;
-    if (length > box.longest) Object.assign(box, { longest: length, text: segment.labels[label][1] });
+    for (let at = column; at === column || from + at * step < end; at++) {
+      const box = (lane.narrow[at] ??= { count: 0, filled: 0, most: -1 });
+      const inside = Math.min(end, from + (at + 1) * step) - Math.max(start, from + at * step);
+      box.count++;
+      box.filled += inside;
+      if (inside > box.most) Object.assign(box, { most: inside, at: start, length, text, colour });
+    }
   });
   const shared = (box, column) => {
     const start = from + column * step;

@@ -95,7 +95,7 @@ class ChartRow extends Row {
       const style = { color: line.colour, width: 1.2, simplify: false, shape: count > pixels ? "linear" : shape };
       traces.push({ x, y, name: forPlotly(name), mode: count < pixels / 8 ? "lines+markers" : "lines", line: style, marker: { size: 4 } });
     }
-    const yaxis = { rangemode: this.unit === "°C" ? "normal" : "tozero", nticks: 4, exponentformat: "SI", minexponent: 2, ticksuffix: ` ${forPlotly(this.unit)}` };
+    const yaxis = valueAxis(traces.flatMap((trace) => trace.y).filter((value) => value !== null), this.unit);
     plotOverTime(this.plot, traces, ChartRow.HEIGHT, { yaxis, shapes: [...shapes.values()] });
   }
 
@@ -141,7 +141,7 @@ class SpanRow extends Row {
       x1: Math.min(box.end, to),
       y0: index + 0.94,
       y1: index + 0.94 - 0.88 * box.height,
-      colour: this.isTrouble ? TROUBLE : colourOf(box.text),
+      colour: this.isTrouble ? TROUBLE : box.colour ?? colourOf(box.text),
       label: box.text,
     })));
     const count = this.lanes.length || 1;
@@ -156,7 +156,7 @@ class SpanRow extends Row {
     const box = this.boxes?.get(lane)?.find((each) => each.start - slack <= time && time <= each.end + slack);
     if (!box) return lane;
     if (box.count > 1) return `${box.text}, and ${box.count - 1} more here`;
-    const length = box.longest ?? box.end - box.start;
+    const length = box.length ?? box.end - box.start;
     return `${box.text}\n${length ? `${inUnits(length, "s", 4)} from` : "at"} ${(box.at ?? box.start).toFixed(6)} s`;
   }
 }
