@@ -13,6 +13,7 @@ _COUNTERS = {
     row.smaps_key: Counter(f"app_{row.smaps_key.lower()}", "Program memory", row.label, "B", description=row.meaning)
     for row in MEMORY_ROWS.values()
 }
+_NOT_DUE: Readings = dict.fromkeys(counter.name for counter in _COUNTERS.values())
 _LINE = re.compile(rf"^({'|'.join(_COUNTERS)}): +(\d+) kB", re.MULTILINE)
 # A read walks the program's page tables and holds up its mmap calls, so it is rare, and rarer still if it is long.
 _PERIOD_NS = 950_000_000
@@ -47,10 +48,12 @@ class AppMemoryCollector(Collector):
         return read_bytes(f"{folder}/smaps_rollup") or read_bytes(f"{folder}/smaps")  # no rollup before Linux 4.14
 
     def interpret(self, texts: dict[int, bytes], time_ns: int, is_last: bool) -> Readings:
-        totals = dict.fromkeys((counter.name for counter in _COUNTERS.values()), 0)
+        if not texts:
+            return _NOT_DUE
+        totals = dict.fromkeys(_NOT_DUE, 0)
         lines = [line for text in texts.values() for line in _LINE.findall(text.decode(errors="replace"))]
         if not lines:
-            return dict.fromkeys(totals, Gap("its smaps cannot be read; try sudo") if texts else None)
+            return dict.fromkeys(totals, Gap("its smaps cannot be read; try sudo"))
         for key, kib in lines:
             totals[_COUNTERS[key].name] += int(kib) << 10
         return totals

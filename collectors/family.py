@@ -6,7 +6,7 @@ from pyagent.collectors.base import Run, list_folder, read_bytes
 
 
 def all_pids(root: str = "") -> set[int]:
-    return {int(name) for name in list_folder(f"{root}/proc") if name.isdecimal()}
+    return set(map(int, filter(str.isdecimal, list_folder(f"{root}/proc"))))
 
 
 def _status(pid: int) -> list[bytes]:

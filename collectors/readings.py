@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from pyagent.collectors.base import Chosen, Dated, Gap, Output, Reading, Readings, Source
 from pyagent.wire.errors import explain
-from pyagent.wire.frames import CORE_KEY, TIME_KEY, Frame, build_frame
+from pyagent.wire.frames import CORE_KEY, TIME_KEY, counters_frame
 from pyagent.wire.notes import Note
 from pyagent.wire.packed import pack_all
 
@@ -44,7 +44,7 @@ class Encoder:
         with self._lock:
             packed, self._packed, notes, self._notes = self._packed, bytearray(), self._notes, []
         if packed:
-            self._output.send_or_drop(build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": bytes(packed)}))
+            self._output.send_or_drop(counters_frame(packed))
         for note in notes:
             self._output.note(note)
 

@@ -23,6 +23,7 @@ _CPU_BUSY = Counter(
     per_cpu=True,
     attributes={"display": "average", "average_cores": "yes"},
 )
+_CPU_LINE = re.compile(rb"\ncpu(\d+) (.*)")
 _MEMORY = {
     b"MemFree": Counter("Linux_meminfo_memfree", "Memory", "Free", "B", attributes={"display": "minimum"}),
     b"Buffers": Counter("Linux_meminfo_bufferram", "Memory", "Buffers", "B"),
@@ -58,7 +59,7 @@ class _CpuLoad:
 
     def __call__(self, text: bytes) -> Readings:
         busy_by_core = {}
-        cores = re.findall(rb"\ncpu(\d+) (.*)", text)
+        cores = _CPU_LINE.findall(text)
         if not cores:
             raise ValueError("it lists no CPU")
         for name, times in cores:

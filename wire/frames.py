@@ -1,7 +1,9 @@
 """Schemas of every frame that gatord 9.7.2 sends. A live stream and a capture file hold the same frames."""
 
 import enum
+import functools
 import io
+from collections.abc import Collection
 from typing import Any
 
 from construct import (
@@ -144,6 +146,23 @@ def parse_frame(frame: bytes) -> tuple[int, Any]:
 def build_frame(kind: int, fields: Any) -> bytes:
     frame: bytes = _FRAME.build((kind, fields))
     return frame
+
+
+# Frames of bulk data keep it away from construct, whose cyclic contexts would hold each copy until the next collection.
+COUNTERS_HEAD = build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": b""})
+
+
+def counters_frame(pairs: bytes | bytearray) -> bytes:
+    return COUNTERS_HEAD + pairs
+
+
+@functools.cache
+def _perf_data_head(cpu: int) -> bytes:
+    return build_frame(Frame.PERF_DATA, {"cpu": cpu, "words": b""})[:-4]
+
+
+def perf_data_frame(cpu: int, pieces: Collection[bytes | memoryview]) -> bytes:
+    return b"".join([_perf_data_head(cpu), sum(map(len, pieces)).to_bytes(4, "little"), *pieces])
 
 
 def attrs_frame(*messages: tuple[Attrs, Any]) -> bytes:

@@ -42,8 +42,6 @@ def _mapped_file(path: bytes, identity: bytes, has_build_id: bool) -> CodeFile:
 
 def parse_mmap2(record: bytes) -> tuple[int, Mapping]:
     """The process and what it mapped."""
-    fields = perf.compiled(perf.MMAP2).parse(record)
-    has_build_id = bool(fields["misc"] & perf.MISC_MMAP_BUILD_ID)
-    file = _mapped_file(perf.name_in(record, perf.MMAP2_NAME_AT), fields["identity"], has_build_id)
-    pid, start = fields["pid"], fields["start"]
-    return pid, _mapping(pid, start, start + fields["length"], fields["offset"], file)
+    misc, pid, start, length, offset, identity = perf.MMAP2.unpack_from(record)
+    file = _mapped_file(perf.name_in(record, perf.MMAP2.size), identity, bool(misc & perf.MISC_MMAP_BUILD_ID))
+    return pid, _mapping(pid, start, start + length, offset, file)

@@ -1,8 +1,7 @@
 """gator's packed integers (signed LEB128), and the construct fields built on them."""
 
-import functools
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from construct import Construct, GreedyBytes, Prefixed
@@ -11,19 +10,28 @@ from pyagent.wire.errors import WireError
 
 MAX_PACKED_BYTES = 10
 
+_MOST_REMEMBERED = 4096
+_GOES_ON = [bytes([group | 0x80]) for group in range(128)]
 
-# Ids, headers and return addresses repeat, so most words of a perf record are cache hits.
-@functools.lru_cache(maxsize=2048)
-def pack(value: int) -> bytes:
-    if value >> 34 > 0:  # a timestamp, whose upper part was packed a moment ago
-        low = value & 0x7F | value << 1 & 0x7F00 | value << 2 & 0x7F0000 | value << 3 & 0x7F000000
-        return (low | 0x80808080).to_bytes(4, "little") + pack(value >> 28)
-    packed = []
-    while not -64 <= value < 64:
-        packed.append(value & 0x7F | 0x80)
-        value >>= 7
-    packed.append(value & 0x7F)
-    return bytes(packed)
+
+class _Packings(dict[int, bytes]):
+    """Ids, headers and return addresses repeat, and so do the upper parts of times."""
+
+    def __missing__(self, value: int) -> bytes:
+        if not -(1 << 27) <= value < 1 << 27:
+            a, b, c, d = value & 0x7F, value >> 7 & 0x7F, value >> 14 & 0x7F, value >> 21 & 0x7F
+            packed = b"".join((_GOES_ON[a], _GOES_ON[b], _GOES_ON[c], _GOES_ON[d], self[value >> 28]))
+        elif not -64 <= value < 64:
+            packed = _GOES_ON[value & 0x7F] + self[value >> 7]
+        else:
+            packed = bytes([value & 0x7F])
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        self[value] = packed
+        return packed
+
+
+pack: Callable[[int], bytes] = _Packings().__getitem__
 
 
 def pack_all(values: Iterable[int]) -> bytes:

@@ -1,12 +1,12 @@
 """The kernel's perf ABI: event attributes and ring records. Every field has one width on 32 and 64 bits."""
 
 import enum
-import functools
 import re
+import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from construct import Bytes, Int16ul, Int32sl, Int32ul, Int64ul, Padded, Padding, Struct
+from construct import Int32sl, Int32ul, Int64ul, Padded, Padding, Struct
 
 from pyagent.wire.errors import WireError
 
@@ -156,28 +156,12 @@ class Attr(NamedTuple):
 
 
 # The fixed parts of records, from the header on. A name, where there is one, follows.
-_HEADER = ("type" / Int32ul, "misc" / Int16ul, "size" / Int16ul)
-LOST = Struct(*_HEADER, "id" / Int64ul, "lost" / Int64ul)
-COMM = Struct(*_HEADER, "pid" / Int32sl, "tid" / Int32sl)
-FORK = Struct(*_HEADER, "pid" / Int32sl, "parent_pid" / Int32sl, "tid" / Int32sl, "parent_tid" / Int32sl)
-MMAP2 = Struct(
-    *_HEADER,
-    "pid" / Int32sl,
-    "tid" / Int32sl,
-    "start" / Int64ul,
-    "length" / Int64ul,
-    "offset" / Int64ul,
-    "identity" / Bytes(24),  # a length byte and, from byte 4, the build id; or the device and, from byte 8, the inode
-    "protection" / Int32ul,
-    "flags" / Int32ul,
-)
-COMM_NAME_AT = COMM.sizeof()
-MMAP2_NAME_AT = MMAP2.sizeof()
-
-
-@functools.cache
-def compiled(schema: Struct) -> Any:
-    return schema.compile()
+# A build makes them by the hundred thousand, too many for construct.
+LOST = struct.Struct("<16xQ")  # how many
+COMM = struct.Struct("<4xH2xii")  # misc, process, thread
+FORK = struct.Struct("<8xiiii")  # process, its parent, thread, its parent
+# The identity is a length byte and, from byte 4, the build id; or the device and, from byte 8, the inode.
+MMAP2 = struct.Struct("<4xH2xi4xQQQ24s8x")  # misc, process, start, length, offset, identity
 
 
 def name_in(record: bytes, at: int) -> bytes:

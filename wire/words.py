@@ -22,8 +22,12 @@ _SPREAD_STEPS = ((0x00FFFFFFF0000000, 4), (0x0FFFC0000FFFC000, 2), (0x3F803F803F
 
 def pack_words(raw: bytes) -> bytes:
     """Pack each little-endian 64-bit word of `raw`."""
+    return b"".join(pack_in_pieces(raw))
+
+
+def pack_in_pieces(raw: bytes) -> list[memoryview]:
     words = np.frombuffer(raw, "<i8")
-    return b"".join(_pack_chunk(words[at : at + _CHUNK_WORDS]) for at in range(0, len(words), _CHUNK_WORDS))
+    return [_pack_chunk(words[at : at + _CHUNK_WORDS]) for at in range(0, len(words), _CHUNK_WORDS)]
 
 
 def _pack_chunk(words: Words) -> memoryview:
@@ -60,20 +64,28 @@ def _pack_chunk(words: Words) -> memoryview:
 
 def unpack_words(packed: bytes) -> Words:
     """The reverse of `pack_words`."""
-    if not packed:
-        return np.empty(0, np.int64)
     data = np.frombuffer(packed + bytes(MAX_PACKED_BYTES), np.uint8)
-    last = np.flatnonzero(data[: len(packed)] < 0x80)
-    length = np.diff(last, prepend=-1)
-    if packed[-1] >= 0x80 or length.max() > MAX_PACKED_BYTES:
+    ends = np.flatnonzero(np.append(True, data[: len(packed)] < 0x80))  # with that of a word before the first
+    if ends[-1] != len(packed):
         raise WireError("a packed integer is cut short or too long")
-    start = last - length + 1
+    words = np.empty(len(ends) - 1, np.int64)
+    for at in range(0, len(words), _CHUNK_WORDS):
+        words[at : at + _CHUNK_WORDS] = _unpack_chunk(data, ends[at : at + _CHUNK_WORDS + 1])
+    return words
+
+
+def _unpack_chunk(data: NDArray[np.uint8], ends: NDArray[np.intp]) -> Words:
+    start = ends[:-1]
+    length = ends[1:] - start
+    if length.max() > MAX_PACKED_BYTES:
+        raise WireError("a packed integer is cut short or too long")
 
     words: Words = _at_every_byte(data)[start] & 0x7F7F7F7F7F7F7F7F
     for upper_halves, distance in reversed(_SPREAD_STEPS):
         moved = words & upper_halves << distance
         words ^= moved
-        words |= moved >> distance
+        moved >>= distance
+        words |= moved
     long = np.flatnonzero(length > 8)
     ninth = start[long] + 8
     words[long] |= (data[ninth] & 0x7F).astype(np.int64) << 56 | data[ninth + 1].astype(np.int64) << 63

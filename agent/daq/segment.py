@@ -9,7 +9,7 @@ from pyagent.agent.daq.timebase import WINDOW_NS, Estimate, TimeBase
 from pyagent.collectors.base import Run
 from pyagent.wire.caiman import Column, Layout
 from pyagent.wire.errors import WireError
-from pyagent.wire.frames import TIME_KEY, Frame, build_frame
+from pyagent.wire.frames import TIME_KEY, counters_frame
 from pyagent.wire.times import MAX_TIME_NS
 from pyagent.wire.words import pack_words
 
@@ -76,7 +76,7 @@ class Segment:
         rows = rows if kept.all() else rows[kept]
         for at in range(0, len(rows), per_frame := _FRAME_WORDS // rows.shape[1]):
             pairs = pack_words(rows[at : at + per_frame].tobytes())
-            self._run.output.send_or_drop(build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": pairs}))
+            self._run.output.send_or_drop(counters_frame(pairs))
         self.correct(estimate, before_ns=self.last_stamp_ns - WINDOW_NS // 2)
 
     def _knots(self, estimate: Estimate, first: int, last: int) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pyagent.collectors.base import Run
 from pyagent.collectors.perf.ring import Ring
 from pyagent.wire import perf
-from pyagent.wire.frames import MAX_PERF_DATA_BYTES, Frame, build_frame
+from pyagent.wire.frames import MAX_PERF_DATA_BYTES, perf_data_frame
 from pyagent.wire.mappings import parse_mmap2
 from pyagent.wire.packed import MAX_PACKED_BYTES, pack_all
 
@@ -19,6 +19,8 @@ _WORTH_USING_NUMPY_BYTES = 4 << 10
 _MAX_BACKLOG_BYTES = 32 << 20
 _ALWAYS_FITS_WORDS = (MAX_PERF_DATA_BYTES - 16) // MAX_PACKED_BYTES - perf.MAX_RECORD_BYTES // 8
 _MMAP2_HEADER = bytes([perf.Record.MMAP2, 0, 0, 0, perf.MISC_USER])
+
+_Pieces = Sequence[bytes | memoryview]
 
 
 class Drain:
@@ -29,7 +31,7 @@ class Drain:
         self._rings = rings
         self._loop = asyncio.get_running_loop()
         self._watching = False
-        self._pack_bulk: Callable[[bytes], bytes] | None = None
+        self._pack_bulk: Callable[[bytes], _Pieces] | None = None
         self._importing: asyncio.Task[None] | None = None
         self._backlog: list[tuple[int, bytes]] = []  # taken while NumPy loads
         self._backlog_bytes = 0
@@ -75,7 +77,7 @@ class Drain:
 
     async def _import_numpy(self) -> None:
         # On another thread: from an SD card this takes longer than a busy ring lasts.
-        self._pack_bulk = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.words")).pack_words
+        self._pack_bulk = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.words")).pack_in_pieces
         for cpu, records in self._backlog:
             self._send(cpu, records)
         self._backlog, self._backlog_bytes = [], 0
@@ -85,7 +87,7 @@ class Drain:
         had_overflowed = ring.may_have_lost
         records = ring.take()
         if had_overflowed or ring.may_have_lost:
-            lost = sum(perf.LOST.parse(record).lost for record in perf.records_of_type(records, perf.Record.LOST))
+            lost = sum(perf.LOST.unpack_from(record)[0] for record in perf.records_of_type(records, perf.Record.LOST))
             self._run.output.count_lost("perf_records", lost)
         if (mapped := self._run.mapped_files) is not None and _MMAP2_HEADER in records:
             for pid, mapping in map(parse_mmap2, perf.records_of_type(records, perf.Record.MMAP2)):
@@ -93,13 +95,15 @@ class Drain:
         return records
 
     def _send(self, cpu: int, records: bytes) -> None:
-        for words in self._pack_within_limit(records) if records else ():
-            self._run.output.send(build_frame(Frame.PERF_DATA, {"cpu": cpu, "words": words}))
+        for pieces in self._pack_within_limit(records) if records else ():
+            self._run.output.send(perf_data_frame(cpu, pieces))
 
-    def _pack_within_limit(self, records: bytes) -> Iterator[bytes]:
-        if len(records) < 2 * MAX_PERF_DATA_BYTES and len(words := self._pack(records)) < MAX_PERF_DATA_BYTES - 16:
-            yield words
-            return
+    def _pack_within_limit(self, records: bytes) -> Iterator[_Pieces]:
+        if len(records) < 2 * MAX_PERF_DATA_BYTES:
+            pieces = self._pack(records)
+            if sum(map(len, pieces)) < MAX_PERF_DATA_BYTES - 16:
+                yield pieces
+                return
         starts = [*perf.record_starts(records), len(records) // 8]
         first = 0
         while first < starts[-1]:
@@ -107,7 +111,7 @@ class Drain:
             yield self._pack(records[8 * first : 8 * last])
             first = last
 
-    def _pack(self, records: bytes) -> bytes:
+    def _pack(self, records: bytes) -> _Pieces:
         if self._pack_bulk is not None and len(records) >= _WORTH_USING_NUMPY_BYTES:
             return self._pack_bulk(records)
-        return pack_all(memoryview(records).cast("q"))
+        return [pack_all(memoryview(records).cast("q"))]

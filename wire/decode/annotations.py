@@ -128,19 +128,8 @@ class AnnotationStream:
     def columns(self, code: Annotation) -> list[Words]:
         """The leading numbers of every such message since the last call, then its text's number."""
         packed, count = self._numbers.pop(code, b""), LEADING_NUMBERS[code][0]
-        rows = _unpack_in_pieces(bytes(packed)).reshape(-1, count)
+        rows = unpack_words(bytes(packed)).reshape(-1, count)
         return [*rows.T, np.frombuffer(self._text_ids.pop(code, b""), np.int64)]
-
-
-def _unpack_in_pieces(packed: bytes, piece_bytes: int = 1 << 18) -> Words:
-    pieces, at = [np.empty(0, np.int64)], 0
-    while at < len(packed):
-        end = min(at + piece_bytes, len(packed))
-        while packed[end - 1] >= 0x80:
-            end += 1
-        pieces.append(unpack_words(packed[at:end]))
-        at = end
-    return np.concatenate(pieces)
 
 
 class Annotations:

@@ -15,11 +15,11 @@ Mask = NDArray[np.bool_]
 
 NO_KEY = -1
 _MIN_BYTES = {
-    Record.LOST: perf.LOST.sizeof(),
-    Record.COMM: perf.COMM_NAME_AT,
-    Record.FORK: perf.FORK.sizeof(),
-    Record.EXIT: perf.FORK.sizeof(),
-    Record.MMAP2: perf.MMAP2_NAME_AT,
+    Record.LOST: perf.LOST.size,
+    Record.COMM: perf.COMM.size,
+    Record.FORK: perf.FORK.size,
+    Record.EXIT: perf.FORK.size,
+    Record.MMAP2: perf.MMAP2.size,
 }
 
 

@@ -15,7 +15,7 @@ from pyagent.wire.decode.records import NO_KEY, Records, pid_of
 from pyagent.wire.decode.series import Series, SeriesBuilder
 from pyagent.wire.decode.threads import Slices, ThreadTimes
 from pyagent.wire.errors import WireError
-from pyagent.wire.frames import AGENT_ATTRIBUTE, CORE_KEY, Attrs, Frame, Summary, parse_frame
+from pyagent.wire.frames import AGENT_ATTRIBUTE, CORE_KEY, COUNTERS_HEAD, Attrs, Frame, Summary, parse_frame
 from pyagent.wire.mappings import parse_maps, parse_mmap2
 from pyagent.wire.notes import CodeFile
 from pyagent.wire.packed import pack_all
@@ -27,6 +27,7 @@ from pyagent.wire.words import unpack_words
 _BATCH_BYTES = 1 << 18  # small frames are joined up to this size, since each NumPy call has a fixed cost
 _BEFORE_THE_CAPTURE = -(1 << 62)
 _POLLED = -1  # the batch of block counter frames, beside one batch for each CPU
+_ON_CORE_0 = pack_all((CORE_KEY, 0))
 
 
 @dataclasses.dataclass
@@ -100,6 +101,9 @@ class Decoder:
         self._exits: dict[int, int] = {}  # the time, by thread
 
     def feed(self, frame: bytes) -> None:
+        if frame.startswith(COUNTERS_HEAD):  # most frames of a long capture
+            self._queue(_POLLED, _ON_CORE_0 + frame[len(COUNTERS_HEAD) :])
+            return
         try:
             kind, fields = parse_frame(frame)
             if kind == Frame.PERF_DATA and fields.cpu >= 0:
@@ -255,14 +259,14 @@ class Decoder:
         if kind == Record.MMAP2:
             changes.append(Change(time_ns, *parse_mmap2(record)))
         elif kind == Record.COMM:
-            comm = perf.compiled(perf.COMM).parse(record)
-            self._namings.append((time_ns, comm["tid"], decode(perf.name_in(record, perf.COMM_NAME_AT))))
-            if comm["misc"] & perf.MISC_COMM_EXEC:
-                changes.append(Change(time_ns, comm["pid"]))
+            misc, pid, tid = perf.COMM.unpack_from(record)
+            self._namings.append((time_ns, tid, decode(perf.name_in(record, perf.COMM.size))))
+            if misc & perf.MISC_COMM_EXEC:
+                changes.append(Change(time_ns, pid))
         else:
-            fork = perf.compiled(perf.FORK).parse(record)
-            self._namings.append((time_ns, fork["tid"], fork["parent_tid"]))
-            if self._exits.get(fork["tid"], time_ns) < time_ns:  # its id is in use again
-                del self._exits[fork["tid"]]
-            if fork["pid"] != fork["parent_pid"]:
-                changes.append(Change(time_ns, fork["pid"], parent=fork["parent_pid"]))
+            pid, parent_pid, tid, parent_tid = perf.FORK.unpack_from(record)
+            self._namings.append((time_ns, tid, parent_tid))
+            if self._exits.get(tid, time_ns) < time_ns:  # its id is in use again
+                del self._exits[tid]
+            if pid != parent_pid:
+                changes.append(Change(time_ns, pid, parent=parent_pid))
