@@ -11,6 +11,7 @@ from pyagent.wire.decode.spans import Spans
 
 _SIGNIFICANT_SIGMAS, _PLAUSIBLE_SIGMAS = 10, 5
 _MOST_SAMPLES = 1 << 21  # that are searched for edges
+_LEAD_IN_NS = 100_000_000  # before the first of them
 
 
 class Alignment(NamedTuple):
@@ -36,6 +37,7 @@ def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
         max(note[figure] for _, note in knots.values()) for figure in ("uncertainty_ns", "wobble_ns")
     )
     stamped = all_series[keys[0]].time_ns  # every column of a meter has the same times
+    keys = [key for key in keys if len(all_series[key].time_ns) == len(stamped)]
     time_ns = np.maximum.accumulate(stamped + np.interp(stamped, stamps, corrections).astype(np.int64))
     method = "the server's timestamps" if all(note["is_timestamped"] for _, note in knots.values()) else "arrival times"
     alignment = Alignment(method, uncertainty_ns / 1e9)
@@ -47,26 +49,27 @@ def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
                 alignment = Alignment(f"{method} and the workload's edges", better_s, edges[0] / 1e9)
     time_ns += round(alignment.shift_s * 1e9)
     for key in keys:
-        if len(all_series[key].time_ns) == len(time_ns):
-            all_series[key] = all_series[key]._replace(time_ns=time_ns)
+        all_series[key] = all_series[key]._replace(time_ns=time_ns)
     return alignment
 
 
 def _best_shift(power: Series, activity: Spans, most_ns: float) -> tuple[float, float] | None:
     """The shift that puts the most power inside the activity, and how far off it may be. None if no edges show."""
-    step_ns = float(np.median(np.diff(power.time_ns))) if len(power.time_ns) > 100 else 0
-    if step_ns <= 0:
+    first = np.searchsorted(power.time_ns, activity.start_ns[0] - 2 * int(most_ns) - _LEAD_IN_NS)
+    time_ns, value = (column[first : first + _MOST_SAMPLES] for column in (power.time_ns, power.value))
+    if len(time_ns) <= 100 or not (step_ns := power.spacing_ns):
         return None
     reach = int(most_ns / step_ns) + 2
-    begin_ns = max(float(power.time_ns[0]), float(activity.start_ns[0]) - 2 * reach * step_ns - 1e8)
-    grid = begin_ns + step_ns * np.arange(min(int((power.time_ns[-1] - begin_ns) / step_ns), _MOST_SAMPLES))
-    if len(grid) < 4 * reach:
+    count = min(int((time_ns[-1] - time_ns[0]) / step_ns), 2 * len(time_ns))
+    if count < 4 * reach:
         return None
-    level = np.interp(grid, power.time_ns, power.value)
-    active = (activity.time_within(grid + step_ns / 2) - activity.time_within(grid - step_ns / 2)) / step_ns
-    level, active = level - level.mean(), active - active.mean()
+    grid = time_ns[0] + step_ns * np.arange(count + 1)
+    level = np.interp(grid[:-1], time_ns, value)
+    active = np.diff(activity.time_within(grid - step_ns / 2)) / step_ns
+    level -= level.mean()
+    active -= active.mean()
     shifts = np.arange(-reach, reach + 1)
-    score, likeness = _correlation(active, level), _correlation(active, active)
+    score, likeness = _correlation(active, level, reach), _correlation(active, active, 2 * reach)
     best = int(shifts[score[shifts].argmax()])
     if likeness[0] <= 0 or score[best] <= 0:
         return None
@@ -81,7 +84,11 @@ def _best_shift(power: Series, activity: Spans, most_ns: float) -> tuple[float, 
     return best * step_ns, (np.abs(plausible - best).max() + 1) * step_ns
 
 
-def _correlation(first: Any, second: Any) -> Any:
-    """At index k, the sum of first[i + k] * second[i]. Negative indexes work."""
-    size = 1 << (2 * len(first)).bit_length()
-    return np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size).conj(), size)
+def _correlation(first: Any, second: Any, reach: int) -> Any:
+    """At index k, from -reach to reach, the sum of first[i + k] * second[i]. In blocks that fit the cache."""
+    size = 1 << max((8 * reach).bit_length(), 13)
+    padded, step = np.pad(first, reach), size - 2 * reach
+    spectrum = np.zeros(size // 2 + 1, complex)
+    for at in range(0, len(second), step):
+        spectrum += np.fft.rfft(padded[at : at + size], size) * np.fft.rfft(second[at : at + step], size).conj()
+    return np.roll(np.fft.irfft(spectrum, size)[: 2 * reach + 1], -reach)

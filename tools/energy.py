@@ -39,15 +39,18 @@ class _Mean(NamedTuple):
 class Rail:
     def __init__(self, capture: SavedCapture, counter: Counter, series: Series, alignment: Alignment | None) -> None:
         self.name = counter.name
-        spacing_ns = float(np.median(np.diff(series.time_ns))) if len(series.time_ns) > 1 else capture.duration_ns
+        spacing_ns = capture.duration_ns if (usual_ns := series.spacing_ns) is None else usual_ns
         self.window_ns = max(spacing_ns, 1e9 * float(counter.attributes.get(WINDOW_ATTRIBUTE, 0)), 1)
         is_meter = counter.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND
         # A meter samples an instant. A board's sensor gives its mean over the window before the read.
-        self._time_ns = series.time_ns - (0 if is_meter else round(self.window_ns / 2))
+        self._time_ns = series.time_ns if is_meter else series.time_ns - round(self.window_ns / 2)
         self._slack_ns = alignment.uncertainty_s * 1e9 if is_meter and alignment else self.window_ns / 2
         self._spacing_ns = max(spacing_ns, 1)
-        watts = series.value * counter.multiplier
-        self._sums, self._squares = np.append(0, np.cumsum(watts)), np.append(0, np.cumsum(watts**2))
+        self._sums = np.zeros(len(series.value) + 1)
+        np.multiply(series.value, float(counter.multiplier), out=self._sums[1:])
+        self._squares = self._sums**2
+        for running in (self._sums, self._squares):
+            running.cumsum(out=running)
         self.blur_ns = self.window_ns + self._slack_ns
         before_launch = Spans(*np.array([[_SETTLING_NS], [capture.launched_ns]], np.int64))
         self.idle = self._mean(before_launch, self._slack_ns, fewest=3)
@@ -63,10 +66,12 @@ class Rail:
         variance = max(float((self._squares[last] - self._squares[first]).sum()) / count - mean**2, 0)
         return _Mean(mean, 2 * math.sqrt(variance / count))
 
-    def per_call(self, calls: Spans, sample_times_ns: Words | None) -> _Figure | str:
-        """`sample_times_ns` are when the processes were on a CPU; None forbids pooling. A text is why there is none."""
-        busy = calls.union()
-        if calls.lengths_ns.mean() >= _RESOLVED * self.blur_ns:
+    def per_call(self, calls: Spans, busy: Spans, sample_times_ns: Words | None) -> _Figure | str:
+        """`busy` is the calls' union. A text is why there is no figure.
+
+        `sample_times_ns` are when the processes were on a CPU, in order. None forbids pooling.
+        """
+        if calls.lengths_ns.sum(dtype=float) / calls.count >= _RESOLVED * self.blur_ns:
             figure = self._alone(busy)
         elif sample_times_ns is None:
             return f"shorter than the {in_units(_RESOLVED * self.blur_ns / 1e9, 's')} that {self.name} resolves"
@@ -107,8 +112,8 @@ class Rail:
         # Otherwise all that is above idle around the calls is theirs, provided that nothing else ran there.
         if self.idle is None or padded_s * 1e9 < 10 * self.blur_ns or (mean := self._mean(padded)) is None:
             return f"{too_slow}; {repeat}"
-        around = sample_times_ns[padded.contains(sample_times_ns)]
-        between = 1 - float(busy.contains(around).mean()) if len(around) else 0
+        around = padded.count_within(sample_times_ns)
+        between = 1 - busy.count_within(sample_times_ns) / around if around else 0
         if between > _MOST_WORK_BETWEEN:
             return f"{too_slow}, and other work ran between the calls; {repeat}, with nothing between"
         above_idle = (mean.watts - self.idle.watts) * padded_s
@@ -125,8 +130,11 @@ def rails(capture: SavedCapture, alignment: Alignment | None) -> Iterator[Rail]:
 def energies(all_rails: list[Rail], calls: Spans, sample_times_ns: Words | None) -> Json:
     """Each by rail. `energy_notes` has why a figure is missing, or that calls were pooled."""
     result: Json = {name: {} for name in ("energy_j", "energy_above_idle_j", "energy_uncertainty_j", "energy_notes")}
-    for rail in all_rails if calls.count else ():
-        figure = rail.per_call(calls, sample_times_ns)
+    if not (all_rails and calls.count):
+        return result
+    busy = calls.union()
+    for rail in all_rails:
+        figure = rail.per_call(calls, busy, sample_times_ns)
         values = (None, None, None) if isinstance(figure, str) else figure[:3]
         for name, value in zip(result, values, strict=False):
             result[name][rail.name] = value

@@ -124,8 +124,7 @@ def _statistics(counter: Counter, series: Series | None, duration_ns: int) -> Su
         return int(value) if counter.multiplier == 1 and value == int(value) else float(value) * counter.multiplier
 
     lowest, highest = sorted((scaled(series.value.min()), scaled(series.value.max())))
-    weights = _time_in_force(series, duration_ns) if series.on_change else None
-    mean = np.average(series.value.astype(np.float64), weights=weights)
+    mean = np.average(series.value, weights=_time_in_force(series, duration_ns) if series.on_change else None)
     figures |= {"count": len(series.value), "min": lowest, "mean": scaled(mean), "max": highest}
     if counter.is_growth:
         figures["total"] = scaled(series.value.sum(dtype=np.int64))

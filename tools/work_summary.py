@@ -113,7 +113,7 @@ class WorkSummary:
         processes = frozenset(np.unique(pids).tolist() if self.rails else ())
         if processes not in self._sample_times:
             samples = self._profile.samples
-            self._sample_times[processes] = samples.time_ns[np.isin(pid_of(samples.task), list(processes))]
+            self._sample_times[processes] = np.sort(samples.time_ns[np.isin(pid_of(samples.task), list(processes))])
         return energies(self.rails, calls, self._sample_times[processes])
 
     def _inside(self, spans: Spans, pids: Words, rank: int) -> Json:

@@ -77,7 +77,13 @@ def locate(
     after_change = _stacks_by_latest_change(samples, changes, len(stacks))
     for stack, count in after_change.pop(-1, ()):
         yield _places(stacks[stack], kernel, _AddressSpace(place_of)), count
+    wanted = {changes[index].pid for index in after_change}
+    for change in reversed(changes):
+        if change.parent is not None and change.pid in wanted:
+            wanted.add(change.parent)
     for index, change in enumerate(changes):
+        if change.pid not in wanted:
+            continue
         if change.mapping is not None:
             spaces[change.pid].map(change.mapping)
         else:

@@ -1,5 +1,6 @@
 """Counter values over time, from block counter frames and from perf samples."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ class Series(NamedTuple):
 
     def on_core(self, core: int) -> "Series":
         return self._only(self.core == core)
+
+    @property
+    def spacing_ns(self) -> float | None:
+        """The usual time between values, going by the first million."""
+        return float(np.median(np.diff(self.time_ns[: 1 << 20]))) if len(self.time_ns) > 1 else None
 
     def by_core(self) -> dict[int, "Series"]:
         return {core: self._only(rows) for core, rows in rows_by_value(self.core)}
@@ -125,9 +131,14 @@ class SeriesBuilder:
 
     def take(self) -> dict[int, Series]:
         finished = {}
+        joined_times: tuple[Words, ...] = ()
         while self._parts:
             key, parts = self._parts.popitem()
-            time_ns, core, value = map(np.concatenate, zip(*parts, strict=True))
+            times, cores, values = zip(*parts, strict=True)
+            if len(times) != len(joined_times) or not all(map(operator.is_, times, joined_times)):
+                joined_times, joined = times, np.concatenate(times)
+            time_ns, value = joined, np.concatenate(values)
+            core = np.concatenate(cores) if any(each.strides[0] for each in cores) else _zeros(len(value))
             is_growth = key in self._counters and self._counters[key].is_growth
             if key in self._sampled and is_growth:
                 time_ns, core, value = _by_interval(time_ns, core, value)
@@ -135,13 +146,12 @@ class SeriesBuilder:
                 order = np.argsort(time_ns, kind="stable")
                 time_ns, core, value = time_ns[order], core[order], value[order]
             self._latest_times = time_ns = _shared(time_ns, self._latest_times)
-            core = core if core.any() else _zeros(len(core))
             finished[key] = Series(time_ns, core, value, key in self._sampled and not is_growth)
         return finished
 
 
 def _shared(new: Words, existing: Words) -> Words:
-    return existing if np.array_equal(new, existing) else new
+    return existing if new is existing or np.array_equal(new, existing) else new
 
 
 def _zeros(count: int) -> Any:
@@ -150,7 +160,8 @@ def _zeros(count: int) -> Any:
 
 def _latest(values: Words, is_source: Mask) -> Words:
     """At each place, the value at the nearest source at or before it."""
-    return values[np.maximum.accumulate(np.where(is_source, np.arange(len(values)), 0))]
+    sources = np.append(0, np.flatnonzero(is_source))
+    return np.repeat(values[sources], np.diff(sources, append=len(values)))
 
 
 def _by_interval(time_ns: Words, core: Words, growth: Words) -> tuple[Words, Words, Words]:

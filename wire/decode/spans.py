@@ -22,10 +22,11 @@ class Spans(NamedTuple):
 
     def union(self) -> "Spans":
         """In order, with those that overlap joined."""
-        order = np.argsort(self.start_ns)
+        order = self.start_ns.argsort()
         start, reach = self.start_ns[order], np.maximum.accumulate(self.end_ns[order])
-        opens = np.append(True, start[1:] > reach[:-1])[: len(start)]
-        return Spans(start[opens], reach[np.roll(opens, -1)])
+        is_between = np.ones(len(start) + 1, bool)
+        is_between[1:-1] = start[1:] > reach[:-1]
+        return Spans(start[is_between[:-1]], reach[is_between[1:]])
 
     def padded(self, margin_ns: int) -> "Spans":
         return Spans(self.start_ns - margin_ns, self.end_ns + margin_ns).union()
@@ -34,6 +35,10 @@ class Spans(NamedTuple):
         """Of spans that are in order and do not overlap: how much of them lies before each of these times."""
         after = np.cumsum(self.lengths_ns)
         return np.interp(until_ns, np.stack(self, 1).ravel(), np.stack([after - self.lengths_ns, after], 1).ravel())
+
+    def count_within(self, time_ns: Words) -> int:
+        """Of spans that do not overlap: how many of these times, which are in order, lie in them."""
+        return int((np.searchsorted(time_ns, self.end_ns, "right") - np.searchsorted(time_ns, self.start_ns)).sum())
 
     def contains(self, time_ns: Words) -> Mask:
         joined = self.union()
