@@ -23,7 +23,7 @@ class Page:
         self.tab.on("dialog", lambda dialog: self.problems.append(dialog.message))
         self.tab.on("request", lambda request: self.requests.append(request.url))
         self.tab.goto(address)
-        self.tab.wait_for_selector(".row .main-svg", timeout=60_000)
+        self.until(lambda: self.tab.evaluate("[...rows.values()].some(row => row.revision)"), 60)
 
     def until(self, condition, seconds=30):
         for _ in range(seconds * 20):
@@ -35,7 +35,7 @@ class Page:
     def plot(self, title):
         plot = self.tab.locator(f'.row:has(b:text-matches("^{title}")) .plot').first
         plot.scroll_into_view_if_needed()
-        plot.locator(".main-svg").first.wait_for()
+        self.until(lambda: plot.evaluate("plot => plot.row.revision"))
         return plot
 
     def traces(self, title):
@@ -58,10 +58,9 @@ class Page:
             self.tab.press(name, "Tab")
         self.tab.wait_for_timeout(300)
 
-    def point_at(self, title, time_s, height=0.5):
-        box = self.plot(title).locator(".nsewdrag").bounding_box()
-        start, end = self.range()
-        return box["x"] + box["width"] * (time_s - start) / (end - start), box["y"] + box["height"] * height
+    def point_at(self, title, time_s):
+        box = self.plot(title).bounding_box()
+        return box["x"] + self.tab.evaluate("pixelOf", time_s), box["y"] + box["height"] / 2
 
     def drag(self, title, start, end):
         before, mouse = self.range(), self.tab.mouse

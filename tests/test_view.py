@@ -90,7 +90,7 @@ def test_a_real_arm_nn_capture_shows_what_the_report_says(visit, view, mnist, fo
     assert joules == pytest.approx(by_name(summary["counters"])["power_VDD_IN"]["energy_j"], rel=2e-3)
     hottest = max((each for each in summary["functions"] if each["name"]), key=lambda each: each["self"])
     assert page.table("functions")[hottest["name"]][1] == f"{100 * hottest['self'] / summary['samples']:.1f} %"
-    assert "all" in texts(page, "#flame")
+    assert "all" in page.tab.text_content("#flame").split("\n")
     edges, nodes, names, _ = page.tab.locator(".layers").evaluate("plot => plot.data")
     assert names["text"] == [layer["name"] for layer in network["layers"]]
     assert nodes["marker"]["color"] == pytest.approx([layer["total_s"] for layer in network["layers"]])
@@ -118,7 +118,7 @@ def test_dragging_selects_a_range_and_its_own_hottest_functions(root, visit, vie
     page.drag("Threads", pause_s, 0.98 * summary["duration_s"])
     assert page.range() == pytest.approx([pause_s, 0.98 * summary["duration_s"]], abs=0.01 * summary["duration_s"])
     page.until(lambda: "early" not in page.table("functions"))
-    assert next(iter(page.table("functions"))) == "late" and "late" in texts(page, "#flame")
+    assert next(iter(page.table("functions"))) == "late" and "late" in page.tab.text_content("#flame").split("\n")
     page.tab.mouse.dblclick(*page.point_at("Threads", pause_s + 0.05))
     page.until(lambda: "early" in page.table("functions"))
 
@@ -152,11 +152,12 @@ def test_a_spike_survives_zooming_out_and_zooming_in_reaches_single_samples(visi
 
 
 def test_a_capture_of_gatord_and_one_with_losses(visit, work):
-    assert visit(as_file(DATA / "gatord/app.apc")).traces("Threads")
+    assert "core " in visit(as_file(DATA / "gatord/app.apc")).plot("Threads").text_content()
     lost = capture("-Z", 1, "--app", work, "pingpong", 100_000)["lost"]["perf_records"]
     page = visit(as_file())
     assert lost and f"{lost:,} perf records" in page.tab.text_content("#problems")
-    assert page.traces("Losses")[0]["x"]
+    page.tab.mouse.move(*page.point_at("Losses", SavedCapture("x.apc").timeline.losses[0][0] / 1e9))
+    assert "records lost" in page.tab.text_content("#tip")
 
 
 @pytest.mark.parametrize("role", ["owner", "guest"])

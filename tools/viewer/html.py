@@ -9,7 +9,7 @@ from pyagent.wire.errors import Failure
 DATA_PLACE = "<!--data-->"
 
 _FOLDER = Path(__file__).with_name("page")
-_SCRIPTS = ("text", "pieces", "reduce", "plot", "rows", "figures", "flame", "layers", "main")
+_SCRIPTS = ("text", "pieces", "reduce", "plot", "axis", "rows", "figures", "flame", "layers", "main")
 
 
 def page_html() -> str:

@@ -13,8 +13,7 @@ function showFlame(stacks, functions, all) {
 
 // `path` is the chain of calls that fills the width. Frames narrower than a pixel are not looked into.
 function drawFlame(path) {
-  const div = byId("flame");
-  const width = div.clientWidth;
+  const width = byId("flame-part").clientWidth;
   const sum = (stacks) => stacks.reduce((total, [, count]) => total + count, 0);
   const shown = flame.stacks.filter(([frames]) => path.every((frame, depth) => frames[depth] === frame));
   const pixelsPerSample = width / sum(shown);
@@ -23,7 +22,9 @@ function drawFlame(path) {
     const [chain, stacks, x0] = waiting.pop();
     const { name, module } = flame.functions[chain.at(-1)] ?? { name: "all", module: "" };
     const colour = module === "[kernel]" ? KERNEL_COLOUR : FLAME_COLOURS[name.length % FLAME_COLOURS.length];
-    flame.boxes.push({ x0, x1: x0 + sum(stacks), y0: chain.length + 0.03, y1: chain.length + 0.97, colour, label: name, module, chain });
+    const [count, y0] = [sum(stacks), chain.length * FLAME_LEVEL_PIXELS];
+    const place = { x0, x1: x0 + count * pixelsPerSample, y0, y1: y0 + FLAME_LEVEL_PIXELS - 1 };
+    flame.boxes.push({ ...place, colour, label: name, ink: "#1c2430", module, chain, count });
     const callees = new Map();
     for (const stack of stacks) {
       const frame = stack[0][chain.length];
@@ -32,24 +33,16 @@ function drawFlame(path) {
     let x = x0;
     for (const [frame, theirs, count] of [...callees].map((each) => [...each, sum(each[1])]).sort((a, b) => b[2] - a[2])) {
       if (count * pixelsPerSample >= 1) waiting.push([[...chain, frame], theirs, x]);
-      x += count;
+      x += count * pixelsPerSample;
     }
   }
-  const levels = flame.boxes.reduce((most, box) => Math.max(most, box.chain.length + 1), 1);
-  const axis = (range) => ({ visible: false, range });
-  const layout = plainLayout(div, levels * FLAME_LEVEL_PIXELS, { xaxis: axis([0, sum(shown)]), yaxis: axis([levels, 0]) });
-  Plotly.react(div, boxTraces(flame.boxes, pixelsPerSample, "#1c2430"), layout, { staticPlot: true });
+  paintBoxes(byId("flame"), width, flame.boxes.reduce((most, box) => Math.max(most, box.y1), 0), flame.boxes);
 }
 
-function flameBoxAt(event) {
-  const { left, top, width } = byId("flame").getBoundingClientRect();
-  const x = ((event.clientX - left) / width) * flame.boxes[0].x1;
-  const depth = Math.floor((event.clientY - top) / FLAME_LEVEL_PIXELS);
-  return flame.boxes.find((box) => box.chain.length === depth && box.x0 <= x && x < box.x1);
-}
+const flameBoxAt = ({ offsetX: x, offsetY: y }) => flame.boxes.find((box) => box.x0 <= x && x < box.x1 && box.y0 <= y && y <= box.y1);
 
 tipFor(byId("flame"), (event) => {
   const box = flameBoxAt(event);
-  return box && [box.label, box.module, `${box.x1 - box.x0} samples, ${percent(box.x1 - box.x0, flame.all)}`].filter(Boolean).join("\n");
+  return box && [box.label, box.module, `${box.count} samples, ${percent(box.count, flame.all)}`].filter(Boolean).join("\n");
 });
 byId("flame").onclick = (event) => drawFlame(flameBoxAt(event)?.chain ?? []);

@@ -41,7 +41,7 @@ function drawNetwork(div, { layers, labels }, times) {
   const traces = [edges, { x: columns, y, mode: "markers", marker }, texts(first, "middle right", names), texts(last, "middle left", figures)];
   const axes = { xaxis: { visible: false, range: [-1, last] }, yaxis: { visible: false, range: [layers.length - 0.5, -0.5] } };
   const font = { ...FONT, size: 12, color: "#1c2430" };
-  Plotly.react(div, traces, plainLayout(div, layers.length * LAYER_PIXELS, { ...axes, font }), { staticPlot: true });
+  plot(div, traces, { width: div.clientWidth, height: layers.length * LAYER_PIXELS, font, ...axes });
   div.names = labels.slice(1).map((label) => label[1]);
 }
 

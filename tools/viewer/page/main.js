@@ -4,7 +4,7 @@ const FOLLOWED_S = 20;
 const SHORTEST_S = 1e-6;
 const FIGURES_EVERY_MS = 1000;
 const view = { start: 0, end: 0, range: [0, 1], gaps: [], isLive: false, isFollowing: false, samples: null, revision: 0 };
-const pending = { frame: 0, figures: 0, drawMs: 0, isDragging: false };
+const pending = { frame: 0, figures: 0, drawMs: 0 };
 
 function select(from, to) {
   if (!(Number.isFinite(from) && Number.isFinite(to) && from < to)) return redraw(true);
@@ -36,13 +36,10 @@ function redraw(hasChanged = false) {
   view.revision += hasChanged;
   pending.frame ||= requestAnimationFrame(() => {
     pending.frame = 0;
-    if (pending.isDragging) return;
     const began = performance.now();
     byId("follow").textContent = view.isFollowing ? "Pause" : "Follow";
     ["from", "to"].forEach((id, end) => document.activeElement !== byId(id) && (byId(id).value = Number(view.range[end].toFixed(7))));
-    const decimals = Math.max(1 - Math.floor(Math.log10(view.range[1] - view.range[0])), 0);
-    const xaxis = { showticklabels: true, side: "top", ticks: "outside", ticklen: 3, ticksuffix: " s", tickformat: `.${decimals}f` };
-    plotOverTime(byId("axis"), [], 28, { xaxis, yaxis: { visible: false }, margin: { t: 20, b: 0 } });
+    drawAxis();
     for (const row of rows.values()) {
       if (!row.isOnScreen || row.revision === view.revision) continue;
       row.revision = view.revision;
@@ -116,14 +113,6 @@ byId("from").onchange = byId("to").onchange = ({ target }) => {
   else if (target.id === "from") select(from, from + length);
   else select(to - length, to);
 };
-// Drawing a plot anew would end a drag on it.
-addEventListener("pointerdown", (event) => (pending.isDragging = Boolean(event.target.closest(".plot, #axis"))), true);
-for (const kind of ["pointerup", "pointercancel"]) {
-  addEventListener(kind, () => setTimeout(() => {
-    pending.isDragging = false;
-    redraw();
-  }), true);
-}
 addEventListener("resize", () => {
   redraw(true);
   showFiguresIn(200);
@@ -134,7 +123,7 @@ addEventListener("resize", () => {
     for await (const pieces of arrivingPieces()) {
       take(pieces);
       // A slow machine gets fewer, larger updates, and time to answer the pointer between them.
-      await new Promise((resolve) => setTimeout(resolve, Math.min(1.5 * pending.drawMs, 1000)));
+      await new Promise((resolve) => setTimeout(resolve, Math.min(pending.drawMs, 1000)));
     }
   } catch (error) {
     showState("stopped");

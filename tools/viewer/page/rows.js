@@ -28,20 +28,20 @@ function rowFor(Kind, segment) {
 }
 
 class Row {
-  constructor({ group, chart }, height) {
+  constructor({ group, chart }, tag, height) {
     this.title = chart;
     this.heading = element("div", { className: "heading" }, element("b", {}, chart));
-    this.plot = element("div", { className: "plot", row: this });
-    this.plot.style.minHeight = `${height}px`;
+    this.plot = element(tag, { className: "plot", row: this });
+    this.plot.style.height = `${height}px`;
     this.node = element("div", { className: "row" }, this.heading, this.plot);
     groupNamed(group).append(this.node);
     onScreen.observe(this.plot);
-    tipFor(this.plot, (event) => this.describe(timeAt(this.plot, event), event));
+    tipFor(this.plot, (event) => this.describe(timeAt(event), event));
   }
 
   remove() {
     onScreen.unobserve(this.plot);
-    Plotly.purge(this.plot);
+    if (this.plot.layout) Plotly.purge(this.plot);
     this.node.remove();
   }
 }
@@ -51,7 +51,7 @@ class ChartRow extends Row {
   lines = new Map();
 
   constructor(segment) {
-    super(segment, ChartRow.HEIGHT);
+    super(segment, "div", ChartRow.HEIGHT);
     this.unit = segment.unit;
   }
 
@@ -79,7 +79,7 @@ class ChartRow extends Row {
   draw() {
     const traces = [];
     const shapes = new Map();
-    const pixels = plotWidth(this.plot);
+    const { pixels } = axis;
     for (const [name, line] of this.lines) {
       const { counter, shape, value, scale } = line.latest;
       line.key.textContent = view.isFollowing ? `${name} ${inUnits(value.at(-1) * scale, this.unit, 4)}` : name;
@@ -93,10 +93,17 @@ class ChartRow extends Row {
         shapes.set(`${x0} ${x1}`, { type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor: TROUBLE, opacity: 0.12, line: { width: 0 } });
       }
       const style = { color: line.colour, width: 1.2, simplify: false, shape: count > pixels ? "linear" : shape };
-      traces.push({ x, y, name: forPlotly(name), mode: count < pixels / 8 ? "lines+markers" : "lines", line: style, marker: { size: 4 } });
+      traces.push({ x, y, name: forPlotly(name), mode: count < pixels / 8 && !view.isFollowing ? "lines+markers" : "lines", line: style, marker: { size: 4 } });
     }
-    const yaxis = valueAxis(traces.flatMap((trace) => trace.y).filter((value) => value !== null), this.unit);
-    plotOverTime(this.plot, traces, ChartRow.HEIGHT, { yaxis, shapes: [...shapes.values()] });
+    const linear = { type: "linear", tickmode: "array", zeroline: false, gridcolor: GRID };
+    plot(this.plot, traces, {
+      width: axis.width,
+      height: ChartRow.HEIGHT,
+      margin: { l: LEFT, r: RIGHT, t: 6, b: 6, autoexpand: false },
+      xaxis: { ...linear, range: [...view.range], tickvals: axis.ticks, showticklabels: false },
+      yaxis: { ...linear, ...valueAxis(traces.flatMap((trace) => trace.y).filter((value) => value !== null), this.unit) },
+      shapes: [...shapes.values()],
+    });
   }
 
   describe(time) {
@@ -115,7 +122,7 @@ class SpanRow extends Row {
   lanes = [];
 
   constructor(segment) {
-    super(segment, LANE_PIXELS + 4);
+    super(segment, "canvas", LANE_PIXELS);
     this.isTrouble = segment.group === GROUPS[0];
     this.mostLanes = segment.group === "CPU" ? Infinity : MOST_LANES;
   }
@@ -131,28 +138,27 @@ class SpanRow extends Row {
 
   draw() {
     const [from, to] = view.range;
-    const pixels = plotWidth(this.plot);
-    this.boxes = visibleBoxes(this.track, view.range, pixels / 2, this.mostLanes);
+    this.boxes = visibleBoxes(this.track, view.range, axis.pixels / 2, this.mostLanes);
     // Lanes stay while there is room for them, so that the rows below do not jump as the range moves.
     const kept = new Set([...this.lanes, ...this.boxes.keys()]);
     this.lanes = [...(kept.size > this.mostLanes + 1 ? this.boxes.keys() : kept)].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
     const boxes = this.lanes.flatMap((lane, index) => (this.boxes.get(lane) ?? []).map((box) => ({
-      x0: Math.max(box.start, from),
-      x1: Math.min(box.end, to),
-      y0: index + 0.94,
-      y1: index + 0.94 - 0.88 * box.height,
-      colour: this.isTrouble ? TROUBLE : box.colour ?? colourOf(box.text),
+      x0: pixelOf(Math.max(box.start, from)),
+      x1: pixelOf(Math.min(box.end, to)),
+      y0: (index + 1) * LANE_PIXELS - (LANE_PIXELS - 2) * box.height,
+      y1: (index + 1) * LANE_PIXELS,
+      colour: this.isTrouble ? TROUBLE : (box.colour ?? colourOf(box.text)),
       label: box.text,
+      ink: "#fff",
     })));
-    const count = this.lanes.length || 1;
-    const ticktext = this.lanes.map((lane) => forPlotly(shortened(lane, 13)));
-    const yaxis = { range: [count, 0], showgrid: false, tickmode: "array", tickvals: this.lanes.map((_, index) => index + 0.5), ticktext };
-    plotOverTime(this.plot, boxTraces(boxes, pixels / (to - from), "#fff"), count * LANE_PIXELS + 4, { yaxis, margin: { t: 2, b: 2 } });
+    const names = this.lanes.map((label, index) => ({ x0: 0, x1: LEFT, y0: index * LANE_PIXELS, y1: (index + 1) * LANE_PIXELS, label, align: "right" }));
+    const height = Math.max(this.lanes.length, 1) * LANE_PIXELS;
+    paintBoxes(this.plot, axis.width, height, [...gridLines(0, height, GRID), ...names, ...boxes]);
   }
 
   describe(time, event) {
-    const lane = this.lanes[Math.floor((event.clientY - this.plot.getBoundingClientRect().top - 2) / LANE_PIXELS)];
-    const slack = (view.range[1] - view.range[0]) / plotWidth(this.plot);
+    const lane = this.lanes[Math.floor(event.offsetY / LANE_PIXELS)];
+    const slack = (view.range[1] - view.range[0]) / axis.pixels;
     const box = this.boxes?.get(lane)?.find((each) => each.start - slack <= time && time <= each.end + slack);
     if (!box) return lane;
     if (box.count > 1) return `${box.text}, and ${box.count - 1} more here`;
