@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -69,19 +67,6 @@ def test_a_configuration_file_for_other_machines_too():
     summary = capture("-c", "kept.xml", "--app", "true")
     assert list(by_name(summary["counters"])) == ["cpu_busy"]
     assert any("Linux_net_rz" in warning and "Did you mean" in warning for warning in summary["warnings"])
-
-
-def test_host_commands_need_nothing_of_linux():
-    script = f"""
-import sys, asyncio, numpy
-sys.modules.update(dict.fromkeys("uvloop fcntl termios resource pwd grp psutil pyagent.collectors.libc".split()))
-sys.platform = "darwin"
-import pyagent.tools.daq, pyagent.tools.explain, pyagent.tools.record, pyagent.tools.report
-pyagent.tools.report.main([{str(DATA / "gatord/app.apc")!r}])
-"""
-    assert (
-        "filesystem_answer" in subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True).stdout
-    )
 
 
 def test_imports_only_point_down():

@@ -4,10 +4,12 @@ import argparse
 import asyncio
 import contextlib
 import os
+import sys
 import threading
 import webbrowser
 from collections.abc import Sequence
 
+from pyagent.agent import apc
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.agent.arguments import Parser, port_number
 from pyagent.tools.console import Console, on_interrupt
@@ -30,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     add_capture_flags(parser)
     options = parser.parse_args(arguments)
     name = options.source
-    is_saved = name.lower().endswith(".apc") or os.path.basename(name) != name or os.path.isfile(f"{name}/0000000000")
+    is_saved = name.lower().endswith(".apc") or os.path.basename(name) != name or os.path.isfile(f"{name}/{apc.DATA}")
     if is_saved and (options.max_duration or options.counters or options.sample_rate):
         parser.error("-t, -C and -r are for a live board")
     with contextlib.closing(PageServer(options.port)) as server:
@@ -42,7 +44,7 @@ def _announce(options: argparse.Namespace, server: PageServer) -> asyncio.Event:
     on_interrupt((interrupted := asyncio.Event()).set)
     print(server.url, flush=True)
     # Without a screen Python would start a text browser in this terminal.
-    has_screen = os.name == "nt" or os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
     if has_screen and not options.no_browser and os.isatty(1):
         threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
     return interrupted

@@ -21,7 +21,7 @@ from pyagent.wire.decode.locations import SampleTable
 from pyagent.wire.decode.timeline import Timeline
 from pyagent.wire.documents import parse_captured
 from pyagent.wire.errors import Failure
-from pyagent.wire.notes import CodeFile, Note
+from pyagent.wire.notes import CodeFile
 from pyagent.wire.stream import Message, Response
 
 LIVE_RATE_MS = 100
@@ -62,7 +62,7 @@ class LiveBoard:
         """Until the capture ends. Returns what cut it short, if anything did."""
         problem = None
         try:
-            await self._subscription.stream(self._on_frame, self._on_note)
+            await self._subscription.stream(self._on_frame, self._capture.add_note)
         except Failure as error:
             problem, self._may_ask = error, False
         self._publish(is_live=False, problem=str(problem or ""))
@@ -72,9 +72,6 @@ class LiveBoard:
         if message.code == Response.DATA:
             self._capture.add_frame(message.body)
             self._due = self._due or self._loop.call_later(_GATHER_S, self._publish)
-
-    def _on_note(self, note: Note) -> None:
-        self._capture.add_note(note)
 
     def _publish(self, is_live: bool = True, problem: str = "") -> None:
         if self._due is not None:

@@ -5,6 +5,7 @@ import contextlib
 import hmac
 import http.server
 import itertools
+import os
 import secrets
 import socketserver
 import threading
@@ -29,7 +30,8 @@ _HEADERS = {
 
 
 class PageServer(socketserver.ThreadingTCPServer):
-    daemon_threads = allow_reuse_address = True
+    daemon_threads = True
+    allow_reuse_address = os.name == "posix"  # on Windows it would let another program share the port
 
     def __init__(self, port: int) -> None:
         self.page = page_html().encode()
