@@ -10,6 +10,9 @@ from support import ISOLATED, PYAGENT, ROOT, require, require_isolation, require
 
 CLONE_NEWNET = 0x40000000
 
+if not hasattr(psutil.Process, "net_connections"):  # its name before psutil 6
+    psutil.Process.net_connections = psutil.Process.connections
+
 
 def pytest_configure(config):
     """Agents listen on every interface, so the whole run moves to a network of its own."""

@@ -10,8 +10,8 @@ from pyagent.wire.text import printable
 _LEVELS = {
     "W": ("Power", "Power"),
     "°C": ("Temperature", "Temperature"),
-    "V": ("Supply", "Voltage"),
-    "A": ("Supply", "Current"),
+    "V": ("Voltage and current", "Voltage"),
+    "A": ("Voltage and current", "Current"),
 }
 
 

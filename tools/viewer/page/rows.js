@@ -1,8 +1,7 @@
 // The rows of the timeline. Only those on the screen are drawn.
 
-const GROUPS = ["Gaps and losses", "CPU", "Inferences and regions", "Accelerators", "Power", "Memory", "PMU and kernel events", "Temperature", "Supply", "Other counters"];
-const GROUP_TITLES = { Supply: "Voltage and current" };
-const FOLDED = ["Supply", "Other counters"];
+const GROUPS = ["Gaps and losses", "CPU", "Inferences and regions", "Accelerators", "Power", "Memory", "PMU and kernel events", "Temperature", "Voltage and current", "Other counters"];
+const FOLDED = ["Voltage and current"];
 const LANE_PIXELS = 19;
 const rows = new Map();
 
@@ -14,7 +13,7 @@ const onScreen = new IntersectionObserver((changes) => {
 function groupNamed(name) {
   const id = `group-${GROUPS.indexOf(name)}`;
   if (!byId(id)) {
-    const group = element("details", { id, open: !FOLDED.includes(name) }, element("summary", {}, GROUP_TITLES[name] ?? name));
+    const group = element("details", { id, open: !FOLDED.includes(name) }, element("summary", {}, name));
     const later = [...byId("groups").children].find((other) => other.id > id);
     byId("groups").insertBefore(group, later ?? null);
   }
