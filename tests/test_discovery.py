@@ -101,8 +101,9 @@ def test_with_no_network_it_serves_and_is_announced_once_there_is_one(daemon, re
 
 def test_record_takes_the_advertised_name(daemon, laptop, work):
     announced(daemon("--name", "Lab bench", "-p", 9000, "--allow", "198.51.100.2", "--app", work, "burn", 100))
-    pyagent("record", "lab bench", "-o", "x.apc", before=laptop)
-    assert report()["app_exit"] == 0
+    for name in ("lab bench", "Lab bench:9000"):
+        pyagent("record", name, "-o", "x.apc", before=laptop)
+        assert report()["app_exit"] == 0
     assert "No agent advertises that name" in failure("record", "lab", "-o", "x.apc", before=laptop)
 
 

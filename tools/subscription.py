@@ -44,7 +44,7 @@ class Subscription:
         self.hello: Note = {}  # empty from gatord
         self.began_at: float | None = None
         self.is_streaming = False
-        self._may_be_advertised = agent == self._endpoint.host and agent not in ("localhost", "uds")
+        self._has_port = agent != self._endpoint.host
         self._options = options
         self._say = say
         self._client: Client | None = None
@@ -107,18 +107,19 @@ class Subscription:
         try:
             return await Client.connect(self._endpoint)
         except Unreachable as error:
-            if not self._may_be_advertised or _is_address(self._endpoint.host):
+            if self._endpoint.host in ("localhost", "uds") or _is_address(self._endpoint.host):
                 raise
             problem = error
         from pyagent.tools.finder import find_agents
 
-        found = [Endpoint(each.address, each.port) for each in await find_agents(wanted=self._endpoint.host)]
+        named = await find_agents(wanted=self._endpoint.host)
+        found = sorted({Endpoint(each.address, self._endpoint.port if self._has_port else each.port) for each in named})
         if not found:
             raise Failure(f"{problem} No agent advertises that name either; `pyagent discover` lists those that do.")
         if len(found) > 1:
             places = " or ".join(f"{each.host}:{each.port}" for each in found)
             raise Failure(f"several agents are called {self._endpoint.host}; give {places}")
-        self._endpoint, self._may_be_advertised = found[0], False
+        self._endpoint = found[0]
         return await Client.connect(self._endpoint)
 
     def stop(self) -> None:
