@@ -159,6 +159,10 @@ def captures():
     yield joined(*(b"N" + line for line in journal), next(frames()), b"D\3\0\0")
 
 
+def folders():
+    return [*captures(), *frames()]
+
+
 def armnn_streams():
     for path in sorted((DATA / "armnn").glob("*.client.bin")):
         packets = [packet for _, packet in armnn.PacketReader().feed(path.read_bytes())]

@@ -23,7 +23,7 @@ from pyagent.agent.daq.timebase import TimeBase
 from pyagent.agent.outbox import Outbox
 from pyagent.collectors.base import Board, Chosen, Run
 from pyagent.collectors.programs import armnn as armnn_socket
-from pyagent.tools import explain, report
+from pyagent.tools import explain, export, report
 from pyagent.tools.meters.replay import Replay
 from pyagent.tools.summary import summarise
 from pyagent.wire import armnn, caiman, documents, notes, xmltext
@@ -113,7 +113,7 @@ def _strict_json(value):
     return value
 
 
-def capture(pieces):
+def _write_folder(pieces):
     """Pieces as for `live`, and `D` for bytes after the last frame."""
     files = {
         apc.DATA: b"".join(struct.pack("<I", len(frame)) + frame for frame in map(_frame, pieces) if frame)
@@ -122,10 +122,22 @@ def capture(pieces):
         apc.CAPTURED: _last(pieces, b"C"),
         apc.EVENTS: _last(pieces, b"E"),
     }
+    Path("x.apc").mkdir(exist_ok=True)
     for name, content in files.items():
-        Path(name).write_bytes(content)
+        Path("x.apc", name).write_bytes(content)
+
+
+def capture(pieces):
+    _write_folder(pieces)
     with mock.patch.object(report, "summarise", lambda *given: _strict_json(summarise(*given))):
-        report.main(["."])
+        report.main(["x.apc"])
+
+
+def exports(pieces):
+    _write_folder(pieces)
+    for kind in ("perfetto", "csv", "folded"):
+        export.main(["x.apc", "--format", kind, "-o", "exported"])
+        Path("exported").unlink()
 
 
 def _program(chunks):
@@ -204,7 +216,8 @@ TARGETS = {
     "notes": (note, seeds.notes),
     "frames": (live, seeds.frames),
     "live": (live, seeds.captures),
-    "capture": (capture, lambda: [*seeds.captures(), *seeds.frames()]),
+    "capture": (capture, seeds.folders),
+    "export": (exports, seeds.folders),
     "annotations": (_program, seeds.annotations),
     "armnn_agent": (armnn_agent, seeds.armnn_streams),
     "armnn_decoder": (armnn_decoder, seeds.armnn_streams),
@@ -220,10 +233,11 @@ def _hang(number, frame):
 
 def outcome(target, data):
     """None, or the Failure that refuses the input. A fault is raised. It writes files in the current folder."""
+    unseen = io.StringIO()
     signal.signal(signal.SIGPROF, _hang)
     signal.setitimer(signal.ITIMER_PROF, CPU_LIMIT_S)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        with warnings.catch_warnings(), contextlib.redirect_stdout(unseen), contextlib.redirect_stderr(unseen):
             warnings.simplefilter("error", RuntimeWarning)  # NumPy's overflows
             TARGETS[target][0](pieces_of(data))
     except Failure as failure:
