@@ -76,10 +76,12 @@ bundle: install deb
 install: $(VENV)/installed
 	@$(BIN)/python -m compileall -q $(SOURCES)
 
-$(VENV)/installed: pyproject.toml Makefile $(CONSTRAINTS)
+# PINNED versions go in afterwards, since nidaqmx declares a newer NumPy than the oldest that pyagent supports.
+$(VENV)/installed: pyproject.toml Makefile $(PINNED)
 	@$(call apt_install,$(PACKAGES))
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) -e '.[dev]'
+	$(BIN)/pip install -q -e '.[dev]'
+	$(if $(PINNED),$(BIN)/pip install -q --no-warn-conflicts -r $(PINNED))
 	touch $@
 
 # The backends' packages carry the library's version in their names.

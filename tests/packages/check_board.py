@@ -197,6 +197,16 @@ def test_the_service_has_the_rights_that_a_capture_needs(board):
         assert "Read-only" in board.run(f"nsenter -m -t {pid} touch /etc/x /home/x", status=1)
 
 
+def test_the_service_and_the_bundle_are_found_by_name(board, bundle):
+    def found():
+        return {each["name"]: each["address"] for each in json.loads(pyagent("discover", "--json").stdout)}
+
+    with service(board):
+        wait_for(lambda: found().get("board") == ADDRESS, 120)
+    with board.serving(f"{BUNDLE} --name small", **bundle):
+        wait_for(lambda: found().get("small") == ADDRESS, 120)
+
+
 def test_stopping_the_service_spares_a_program_on_arm_nn(board):
     with service(board, f"--allow {LAPTOP}"), in_the_group(board):
         command = board.ssh("echo $$; exec /tmp/mnist 0 100000", USER)
