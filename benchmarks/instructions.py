@@ -14,7 +14,7 @@ from pyagent.agent.table import table
 
 CLONE_NEWNET = 0x40000000
 REPEATS = 3
-SHORT_S, LONG_S = 1, 4
+WARM_UP_S, SHORT_S, LONG_S = 0.1, 1, 3
 AGENTS = {".deb": "pyagent", "Bundle": "/srv/bundle/pyagent", ".deb, armhf": f"chroot {ARMHF} pyagent"}
 CAPTURE = "-o /tmp/x.apc --no-symbols"
 ONCE = {
@@ -40,7 +40,9 @@ def measure(board: Board, agent: str) -> dict[str, float]:
     for name, command in ONCE.items():
         figures[name] = statistics.median(millions(board, command.format(agent=agent)) for _ in range(REPEATS))
     for name, (program, flags) in EACH_SECOND.items():
-        short, long = (millions(board, f"{agent} {CAPTURE} {flags} -t {time}", program) for time in (SHORT_S, LONG_S))
+        commands = (f"{agent} {CAPTURE} {flags} -t {time}" for time in (WARM_UP_S, SHORT_S, LONG_S))
+        _, short, long = (millions(board, command, program) for command in commands)
+        print(f"{agent}, {name}: {short:.1f} and {long:.1f}", file=sys.stderr)
         figures[f"Each second: {name}"] = (long - short) / (LONG_S - SHORT_S)
     return figures
 
