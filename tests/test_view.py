@@ -153,7 +153,8 @@ def test_a_spike_survives_zooming_out_and_zooming_in_reaches_single_samples(visi
 
 def test_a_capture_of_gatord_and_one_with_losses(visit, work):
     assert "core " in visit(as_file(DATA / "gatord/app.apc")).plot("Threads").text_content()
-    lost = capture("-Z", 1, "--app", work, "pingpong", 100_000)["lost"]["perf_records"]
+    script = f"kill -STOP $PPID; {work} pingpong 10000; kill -CONT $PPID"
+    lost = capture("-Z", 1, "--app", "sh", "-c", script)["lost"]["perf_records"]
     page = visit(as_file())
     assert lost and f"{lost:,} perf records" in page.tab.text_content("#problems")
     page.tab.mouse.move(*page.point_at("Losses", SavedCapture("x.apc").timeline.losses[0][0] / 1e9))
