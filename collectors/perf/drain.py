@@ -15,6 +15,8 @@ from pyagent.wire.mappings import parse_mmap2
 from pyagent.wire.packed import MAX_PACKED_BYTES, pack_all
 
 _WORTH_IMPORTING_NUMPY_BYTES = 128 << 10  # a batch this large shows a rate at which the import soon pays
+_AS_COSTLY_AS_THE_IMPORT_BYTES = 2 << 20  # but a short burst is cheaper to pack without it
+_FLOOD_BYTES = 512 << 10  # a batch this large cannot wait for that
 _WORTH_USING_NUMPY_BYTES = 4 << 10
 _MAX_BACKLOG_BYTES = 32 << 20
 _ALWAYS_FITS_WORDS = (MAX_PERF_DATA_BYTES - 16) // MAX_PACKED_BYTES - perf.MAX_RECORD_BYTES // 8
@@ -34,7 +36,7 @@ class Drain:
         self._pack_bulk: Callable[[bytes], _Pieces] | None = None
         self._importing: asyncio.Task[None] | None = None
         self._backlog: list[tuple[int, bytes]] = []  # taken while NumPy loads
-        self._backlog_bytes = 0
+        self._backlog_bytes = self._taken_bytes = 0
         self._watch(True)
 
     def flush(self) -> None:
@@ -67,7 +69,9 @@ class Drain:
             self._watch(False)
             return
         records = self._take(ring)
-        if self._importing is None and len(records) >= _WORTH_IMPORTING_NUMPY_BYTES:
+        self._taken_bytes += len(records)
+        has_lasted = self._taken_bytes >= _AS_COSTLY_AS_THE_IMPORT_BYTES
+        if self._importing is None and len(records) >= (_WORTH_IMPORTING_NUMPY_BYTES if has_lasted else _FLOOD_BYTES):
             self._importing = self._loop.create_task(self._import_numpy())
         if self._importing is None or self._pack_bulk is not None:
             self._send(ring.cpu, records)
