@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KEPT := CI,DEBIAN_MIRROR,GATORD,PYTHON_WITH_FRAME_POINTERS
+KEPT := CI,DEBIAN_MIRROR,GATORD,LIVE_S,PYTHON_WITH_FRAME_POINTERS
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT))
 SOURCES := wire collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 mount python3-venv sudo util-linux
@@ -49,7 +49,8 @@ lint: install
 	MYPYPATH=$(VENV) $(BIN)/mypy packaging/*.py
 
 bench: install armnn
-	$(SUDO) $(BIN)/python benchmarks/run.py $(BENCHMARKS)
+	@$(call apt_install,$(TEST_PACKAGES))
+	$(SUDO) env PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
 bench-board: bundle
 	@$(call apt_install,$(BOARD_PACKAGES))

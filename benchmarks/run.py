@@ -10,14 +10,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import clients
 import main_job
 import polling
 import programs
 import scale
+import viewing
 
 from pyagent.agent.table import table
 
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
+BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 

@@ -10,22 +10,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
+from captures import meter_counters, write_capture
 from harness import PYAGENT, cpu_ns, profile, run, serving
 from main_job import WORKLOAD
 from polling import file_counters, meter_table, polling_cost
 from programs import chain
 
-from pyagent.agent import apc
-from pyagent.agent.apc.writer import CaptureWriter
-from pyagent.wire import annotate, documents
-from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter, build_events
-from pyagent.wire.configuration import Choice
-from pyagent.wire.frames import TIME_KEY, Frame, build_frame
+from pyagent.wire import annotate
+from pyagent.wire.catalogue import Counter
 from pyagent.wire.packed import pack_all
-from pyagent.wire.session import Session
-from pyagent.wire.stream import Message, Response
-from pyagent.wire.words import pack_words
 
 BENCHMARKS = {}
 # A process starts with its parent's peak of memory, so a small one stands between.
@@ -59,29 +52,6 @@ def _report() -> Figures:
     return _command("report", "x.apc")
 
 
-def _write_capture(counters: list[Counter], seconds: int, rate_hz: int, regions: bytes = b"") -> None:
-    """As the agent would have written it, without the wait."""
-    choices = {4 + 2 * index: Choice(counter.name) for index, counter in enumerate(counters)}
-    captured = documents.build_captured(choices, Session(), [documents.Cluster("", 0, (0,))], "", "")
-    shutil.rmtree("x.apc", ignore_errors=True)
-    writer = CaptureWriter("x.apc", {apc.CAPTURED: captured, apc.EVENTS: build_events(counters)})
-    rows = np.zeros((rate_hz // 2, 2 + 2 * len(counters)), np.int64)
-    rows[:, 0], rows[:, 2::2] = TIME_KEY, list(choices)
-    rows[:, 3::2] = np.random.default_rng(0).integers(1000, 5000, (len(rows), len(counters)))
-    clock = {"type": "daq_clock", "uncertainty_ns": 10**6, "wobble_ns": 10**5, "is_timestamped": True}
-
-    def write(kind: Frame, **fields: object) -> None:
-        writer.write([Message(Response.DATA, build_frame(kind, fields))])
-
-    with contextlib.closing(writer), writer.capturing():
-        for start_ns in range(0, seconds * 10**9, 500_000_000):
-            rows[:, 1] = start_ns + np.arange(len(rows)) * (10**9 // rate_hz)
-            write(Frame.BLOCK_COUNTER, core=0, pairs=pack_words(rows.tobytes()))
-            if counters[0].attributes:
-                writer.note({**clock, "knots": [(start_ns, start_ns)]})
-        write(Frame.EXTERNAL, stream=0, data=annotate.GREETING.pack(b"ANNOTATE 5\n", 1, 1, 0) + regions)
-
-
 def _regions(calls: int, names: int, seconds: int) -> bytes:
     step_ns = seconds * 10**9 // calls
     bodies = (
@@ -91,26 +61,25 @@ def _regions(calls: int, names: int, seconds: int) -> bytes:
     return b"".join(annotate.HEADER.pack(annotate.Annotation.JOB, len(body)) + body for body in bodies)
 
 
-def _levels(count: int, unit: str = "", **attributes: str) -> list[Counter]:
-    return [Counter(f"power_{n}", "Level", "", unit, multiplier=1e-3, attributes=attributes) for n in range(count)]
+def _levels(count: int, unit: str = "") -> list[Counter]:
+    return [Counter(f"power_{n}", "Level", "", unit, multiplier=1e-3) for n in range(count)]
 
 
 @at_both_sizes(3600, "s of 30 counters at 10 Hz")
 def long_capture(seconds: int) -> Figures:
-    _write_capture(_levels(30), seconds, 10)
+    write_capture("x.apc", _levels(30), seconds, 10)
     return _report()
 
 
 @at_both_sizes(60, "s of 3 meter channels at 10 kHz, with regions")
 def long_metering(seconds: int) -> Figures:
-    rails = _levels(3, "W", **{KIND_ATTRIBUTE: DAQ_KIND, WINDOW_ATTRIBUTE: "0.0001"})
-    _write_capture(rails, seconds, 10_000, _regions(50 * seconds, 2, seconds))
+    write_capture("x.apc", meter_counters(3), seconds, 10_000, _regions(50 * seconds, 2, seconds))
     return _report()
 
 
 @at_both_sizes(1000, "names of regions, with 4 rails")
 def many_regions(names: int) -> Figures:
-    _write_capture(_levels(4, "W"), 600, 100, _regions(10 * names, names, 600))
+    write_capture("x.apc", _levels(4, "W"), 600, 100, _regions(10 * names, names, 600))
     return _report()
 
 

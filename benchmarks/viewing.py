@@ -10,14 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
-from harness import PYAGENT, run, serving
-
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
-
 import boards
+import psutil
 from browser import Page, chromium
-from captures import write_meter_capture
+from captures import meter_counters, write_capture
+from harness import PYAGENT, run, serving
 
 SENSOR = "board/sys/class/hwmon/hwmon0/power1_input"
 LIVE_S = float(os.environ.get("LIVE_S", 600))
@@ -53,11 +50,11 @@ def _viewing(source: str):
 
 @functools.cache
 def _ten_minutes(channels: int) -> str:
-    write_meter_capture(path := f"meter-{channels}.apc", 600, 1, channels)
+    write_capture(path := f"meter-{channels}.apc", meter_counters(channels), 600)
     return path
 
 
-def long_capture(profiler: str) -> dict[str, float]:
+def long_page(profiler: str) -> dict[str, float]:
     figures = {}
     with chromium() as browser:
         for channels in (1, 3):
@@ -118,4 +115,4 @@ def live_memory(profiler: str) -> dict[str, float]:
     return figures
 
 
-BENCHMARKS = {long_capture: ("pyagent",), live_delay: ("pyagent",), live_memory: ("pyagent",)}
+BENCHMARKS = {long_page: ("pyagent",), live_delay: ("pyagent",), live_memory: ("pyagent",)}

@@ -1,44 +1,48 @@
-"""Writes a capture of a meter, longer than a test could wait for."""
+"""Writes captures as the agent would, without the wait."""
 
-from pathlib import Path
+import contextlib
+import shutil
 
 import numpy as np
 
 from pyagent.agent import apc
 from pyagent.agent.apc.writer import CaptureWriter
-from pyagent.wire import documents
+from pyagent.wire import annotate, documents
 from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter, build_events
 from pyagent.wire.configuration import Choice
-from pyagent.wire.frames import Frame, build_frame
+from pyagent.wire.frames import TIME_KEY, Frame, build_frame, counters_frame
 from pyagent.wire.session import Session
 from pyagent.wire.stream import Message, Response
 from pyagent.wire.words import pack_words
 
-RATE_HZ, SPIKE_W = 10_000, 9.5
-QUANTITIES = {"power": "W", "voltage": "V", "current": "A"}
+METER_HZ, SPIKE_W = 10_000, 9.5
 
 
-def write_meter_capture(path, seconds, spike_s, channels=1):
-    """Each value is noise between 2 and 2.2, but for one sample of the first channel's power."""
-    attributes = {KIND_ATTRIBUTE: DAQ_KIND, WINDOW_ATTRIBUTE: str(1 / RATE_HZ)}
-    counters = [
+def meter_counters(channels):
+    attributes = {KIND_ATTRIBUTE: DAQ_KIND, WINDOW_ATTRIBUTE: str(1 / METER_HZ)}
+    return [
         Counter(f"{name}_daq{channel}", name, "", unit, multiplier=1e-3, attributes=attributes)
         for channel in range(channels)
-        for name, unit in QUANTITIES.items()
+        for name, unit in {"power": "W", "voltage": "V", "current": "A"}.items()
     ]
+
+
+def write_capture(path, counters, seconds, rate_hz=METER_HZ, regions=b"", spike_s=-1):
+    """Each value is noise between 2000 and 2200, but for the first counter's at `spike_s`."""
     choices = {4 + 2 * index: Choice(counter.name) for index, counter in enumerate(counters)}
     captured = documents.build_captured(choices, Session(), [documents.Cluster("", 0, (0,))], "", "")
-    writer = CaptureWriter(str(Path(path)), {apc.CAPTURED: captured, apc.EVENTS: build_events(counters)})
-    chance, rows = np.random.default_rng(1), np.zeros((RATE_HZ // 2, 2 + 2 * len(counters)), np.int64)
-    rows[:, 2::2] = list(choices)
-    with writer.capturing():
-        for first in range(1, seconds * RATE_HZ, len(rows)):
-            numbers = first + np.arange(len(rows))
-            rows[:, 1], rows[:, 3::2] = (
-                numbers * (10**9 // RATE_HZ),
-                chance.integers(2000, 2201, (len(rows), len(counters))),
-            )
-            rows[numbers == round(spike_s * RATE_HZ), 3] = 1000 * SPIKE_W
-            frame = build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": pack_words(rows.tobytes())})
-            writer.write([Message(Response.DATA, frame)])
-    writer.close()
+    shutil.rmtree(path, ignore_errors=True)
+    writer = CaptureWriter(path, {apc.CAPTURED: captured, apc.EVENTS: build_events(counters)})
+    chance, rows = np.random.default_rng(1), np.zeros((rate_hz // 2, 2 + 2 * len(counters)), np.int64)
+    rows[:, 0], rows[:, 2::2] = TIME_KEY, list(choices)
+    clock = {"type": "daq_clock", "uncertainty_ns": 10**6, "wobble_ns": 10**5, "is_timestamped": True}
+    with contextlib.closing(writer), writer.capturing():
+        for start_ns in range(0, seconds * 10**9, 500_000_000):
+            rows[:, 1] = start_ns + np.arange(len(rows)) * (10**9 // rate_hz)
+            rows[:, 3::2] = chance.integers(2000, 2201, (len(rows), len(counters)))
+            rows[rows[:, 1] == round(spike_s * 1e9), 3] = 1000 * SPIKE_W
+            writer.write([Message(Response.DATA, counters_frame(pack_words(rows.tobytes())))])
+            if counters[0].attributes:
+                writer.note({**clock, "knots": [(start_ns, start_ns)]})
+        stream = {"stream": 0, "data": annotate.GREETING.pack(b"ANNOTATE 5\n", 1, 1, 0) + regions}
+        writer.write([Message(Response.DATA, build_frame(Frame.EXTERNAL, stream))])

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
+from decoding import decode_frames
 from support import (
     ACK,
     ACTIVITY,
@@ -37,7 +38,6 @@ from support import (
     wait_for,
 )
 
-from pyagent.wire.decode.timeline import decode_frames
 from pyagent.wire.frames import Attrs, Frame, parse_frame
 
 END = (APC_DATA, b"")

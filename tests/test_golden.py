@@ -7,12 +7,12 @@ import shutil
 import struct
 
 import pytest
+from decoding import decode_frames
 from support import DATA, by_name, frames_of, report
 
 from pyagent.wire import perf, xmltext
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.configuration import parse_configuration
-from pyagent.wire.decode.timeline import decode_frames
 from pyagent.wire.documents import parse_captured
 from pyagent.wire.frames import Attrs, Frame, build_frame, parse_frame
 from pyagent.wire.session import parse_session

@@ -82,7 +82,7 @@ def test_a_late_reader_gets_keys_maps_and_names_while_a_plain_client_is_refused(
     assert not mode or any(each["module"] == "[kernel]" and each["name"] for each in summary["functions"])
     # Times count from the join.
     saved = SavedCapture("x.apc")
-    assert saved.notes("joined")[0]["time_ns"] > 1e9
+    assert summary["joined_after_s"] > 1 and "Joined   after" in pyagent("report", "x.apc").stdout
     assert -0.01e9 < saved.timeline.samples.time_ns.min() < 0.5e9
     assert saved.timeline.last_ns == pytest.approx(summary["duration_s"] * 1e9, abs=0.2e9)
 
@@ -95,10 +95,11 @@ def test_a_late_reader_gets_layers(daemon, streamline, chain):
     daemon("--app", chain, "width", 200_000, "load", "first,second", "time", 5, "touch", "ran", "time", 10**7)
     owner = streamline(sample_rate="low")
     wait_for(Path("ran").exists)
-    pyagent(*record("x.apc", "-t", 0.5))
+    pyagent(*record("x.apc", "-t", 1))
     (network,) = report()["networks"]
     layers = by_name(network["layers"])
     assert layers["first"]["count"] == layers["second"]["count"] == network["inferences"] > 10
+    assert "armnn_unplaced_layer_runs" not in report()["lost"]
     owner.close()
 
 
@@ -115,7 +116,7 @@ def test_a_late_reader_gets_regions_counters_and_open_gaps(daemon, spawn):
     assert not any(joined["lost"].values()) and not any(whole["lost"].values())
     steps = by_name(joined["counters"])["steps"]
     assert steps["count"] == steps["max"] - steps["min"] + 1 > 100 and steps["min"] > 0
-    assert len(joined["regions"]) == 3
+    assert sum(region["count"] for region in joined["regions"]) == pytest.approx(steps["count"], abs=2)
     assert [(gap["counter"], gap["start_s"], gap["end_s"]) for gap in joined["gaps"]] == [("filesystem_bad", 0, None)]
 
 

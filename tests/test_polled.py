@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from decoding import decode_frames
 from support import ROOT, by_name, capture, events_file, failure, pyagent, write_tree
 
 from pyagent.agent.outbox import MAX_DROPPABLE_BYTES, Outbox
@@ -16,7 +17,6 @@ from pyagent.collectors.poller import Poller
 from pyagent.wire import notes
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.configuration import Choice
-from pyagent.wire.decode.timeline import decode_frames
 from pyagent.wire.stream import Response
 
 

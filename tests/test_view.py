@@ -14,7 +14,7 @@ import boards
 import psutil
 import pytest
 from browser import Page, chromium
-from captures import SPIKE_W, write_meter_capture
+from captures import SPIKE_W, meter_counters, write_capture
 from support import (
     DATA,
     PYAGENT,
@@ -136,7 +136,7 @@ def test_names_stay_text(root, visit, chain):
 
 @pytest.mark.parametrize("form", ["served", "file"])
 def test_a_spike_survives_zooming_out_and_zooming_in_reaches_single_samples(visit, view, form):
-    write_meter_capture("x.apc", 600 if form == "served" else 60, spike_s=43.2101)
+    write_capture("x.apc", meter_counters(1), 600 if form == "served" else 60, spike_s=43.2101)
     page = visit(view("x.apc").url if form == "served" else as_file())
     (power,) = page.traces("Power")
     assert len(power["y"]) < 2000 and power["x"][power["y"].index(SPIKE_W)] == pytest.approx(43.2101)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE
+from pyagent.wire.decode.external import Programs
 from pyagent.wire.decode.series import Series
 from pyagent.wire.decode.spans import Spans
 
@@ -20,8 +21,8 @@ class Alignment(NamedTuple):
     shift_s: float = 0
 
 
-def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
-    """Changes the capture's series. `activity` is when the workload is known to have run."""
+def align_meter(capture: SavedCapture, activity: Spans | None = None) -> Alignment | None:
+    """Changes the capture's series. `activity` is when the workload ran; by default, as it says itself."""
     knots = {stamp: (time_ns, note) for note in capture.notes("daq_clock") for stamp, time_ns in note["knots"]}
     all_series = capture.timeline.series
     keys = [
@@ -31,6 +32,7 @@ def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
     ]
     if not knots or not keys:
         return None
+    activity = _activity(capture.timeline.programs) if activity is None else activity
     stamps = sorted(knots)
     corrections = [knots[stamp][0] - stamp for stamp in stamps]
     uncertainty_ns, wobble_ns = (
@@ -51,6 +53,15 @@ def align_meter(capture: SavedCapture, activity: Spans) -> Alignment | None:
     for key in keys:
         all_series[key] = all_series[key]._replace(time_ns=time_ns)
     return alignment
+
+
+def _activity(programs: Programs) -> Spans:
+    """Inferences, or else the calls of the region that has the most: those have the most edges."""
+    if calls := [network.inferences for network in programs.networks if network.inferences.count]:
+        return Spans(*map(np.concatenate, zip(*calls, strict=True))).union()
+    regions = programs.regions
+    commonest = regions.name == np.bincount(regions.name.astype(np.intp), minlength=1).argmax()
+    return Spans(regions.start_ns[commonest], regions.end_ns[commonest]).union()
 
 
 def _best_shift(power: Series, activity: Spans, most_ns: float) -> tuple[float, float] | None:

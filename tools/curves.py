@@ -42,10 +42,8 @@ class Curve(NamedTuple):
 
 
 def with_values(capture: Contents) -> Iterator[tuple[Counter, Series]]:
-    """Without its key table, as gatord leaves a capture that was cut short, values still show under their keys."""
     all_series = capture.timeline.series
-    unnamed = {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in sorted(all_series)}
-    yield from ((each, all_series[key]) for key, each in (capture.counters or unnamed).items() if key in all_series)
+    yield from ((each, all_series[key]) for key, each in capture.described_counters().items() if key in all_series)
     yield from capture.timeline.programs.counters
 
 
@@ -57,7 +55,7 @@ class Curves:
 
     def of(self, capture: Contents) -> Iterator[Curve]:
         for counter, whole in with_values(capture):
-            for core in np.unique(whole.core).tolist() if counter.per_cpu else [None]:
-                series = whole if core is None else whole.on_core(core)
+            by_core: dict[Any, Series] = whole.by_core() if counter.per_cpu else {None: whole}
+            for core, series in by_core.items():
                 yield Curve(counter, core, series, self._last_ns.get((counter.name, core), 0))
                 self._last_ns[counter.name, core] = int(series.time_ns[-1])

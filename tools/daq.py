@@ -51,17 +51,16 @@ def _shunt(text: str) -> tuple[int, int]:
 
 
 def _meter(options: argparse.Namespace) -> Meter:
-    try:
-        if options.device == "ni":
+    if options.device == "ni":
+        try:
             from pyagent.tools.meters.ni import NiMeter
+        except ModuleNotFoundError:
+            raise Failure("this needs `pip install nidaqmx`") from None
+        return NiMeter(options.d, dict(options.r))
+    if options.device == "energy-probe":
+        from pyagent.tools.meters.energy_probe import EnergyProbe
 
-            return NiMeter(options.d, dict(options.r))
-        if options.device == "energy-probe":
-            from pyagent.tools.meters.energy_probe import EnergyProbe
-
-            return EnergyProbe(options.d, dict(options.r))
-    except ModuleNotFoundError:
-        raise Failure(f"this needs `pip install {'nidaqmx' if options.device == 'ni' else 'pyserial'}`") from None
+        return EnergyProbe(options.d, dict(options.r))
     from pyagent.tools.meters.replay import Replay
 
     return Replay(options.file or options.d, options.rate)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.agent.arguments import Parser
+from pyagent.tools.alignment import align_meter
 from pyagent.tools.console import Console
 from pyagent.tools.exports.csv_rows import csv_rows
 from pyagent.tools.exports.folded import folded_stacks
@@ -11,7 +12,6 @@ from pyagent.tools.exports.perfetto import perfetto_trace
 from pyagent.tools.functions import Profile
 from pyagent.tools.names import add_symbols_flag
 from pyagent.tools.output_file import output_file
-from pyagent.tools.work_summary import WorkSummary
 from pyagent.wire.text import describe_losses
 
 _FORMATS = {"perfetto": perfetto_trace, "csv": csv_rows, "folded": folded_stacks}
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     only_stacks = options.format == "folded"
     capture = SavedCapture(options.capture, only_perf=only_stacks, with_slices=not only_stacks)
     profile = Profile(capture, options.symbols)
-    WorkSummary(capture, profile)
+    align_meter(capture)
     with output_file(options.output, capture.path) as file:
         file.writelines(_FORMATS[options.format](capture, profile))
     if not capture.complete:

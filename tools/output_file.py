@@ -15,10 +15,7 @@ from pyagent.wire.errors import Failure, explain
 @contextlib.contextmanager
 def output_file(path: str, capture_folder: Path) -> Iterator[IO[bytes]]:
     """As private as a capture, and in its place only once it is whole. `-` is standard output."""
-    if Path(path).resolve() in (
-        (capture_folder / name).resolve()
-        for name in (apc.DATA, apc.CAPTURED, apc.COUNTERS, apc.EVENTS, apc.LOG, apc.JOURNAL)
-    ):
+    if Path(path).resolve() in ((capture_folder / name).resolve() for name in apc.FILES):
         raise Failure(f"{path} is part of the capture; give another name")
     try:
         if path == "-":

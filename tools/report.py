@@ -8,6 +8,7 @@ from pyagent.agent.arguments import Parser, checked, in_range
 from pyagent.tools import gate
 from pyagent.tools.comparison import compare
 from pyagent.tools.explanation import explain_file
+from pyagent.tools.functions import Profile
 from pyagent.tools.names import add_symbols_flag
 from pyagent.tools.report_text import USUAL_ROWS, as_text
 from pyagent.tools.summary import Summary, summarise
@@ -35,14 +36,15 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     benchmark = _accelerated_run(options.benchmark) if options.benchmark else None
     capture = SavedCapture(options.capture, with_slices=bool(options.html))
-    summary = summarise(capture, options.symbols, benchmark)
+    profile = Profile(capture, options.symbols)
+    summary = summarise(capture, profile, benchmark)
     if options.baseline:
-        baseline = summarise(SavedCapture(options.baseline), options.symbols)
+        baseline = summarise(other := SavedCapture(options.baseline), Profile(other, options.symbols))
         summary |= {"baseline": baseline, "comparison": compare(summary, baseline)}
     if options.html:
         from pyagent.tools.viewer.saved import write_page
 
-        write_page(options.html, capture, options.symbols, summary, options.top)
+        write_page(options.html, capture, profile, as_text(summary, options.top))
     print(json.dumps(summary, indent=2) if options.json else as_text(summary, options.top), flush=True)
     if options.fail_if and (complaints := list(gate.complaints(summary, options.fail_if))):
         raise Failure(f"failed: {'; '.join(complaints)}")

@@ -47,6 +47,8 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
     cores = f" ({', '.join(dict.fromkeys(summary['cores'].values()))})" if summary["cores"] else ""
     cut = "" if summary["complete"] else ". INCOMPLETE: it was cut short"
     yield "Capture", f"{in_units(summary['duration_s'], 's')} of {scope}{place}{cores}{cut}"
+    if summary["joined_after_s"]:
+        yield "Joined", f"after it had run for {in_units(summary['joined_after_s'], 's')}; times count from then"
     if summary["app_exit"] is not None:
         yield "Program", describe_exit(summary["app_exit"], summary["app_ended_by_agent"])
     if summary["cpu_time_s"] is not None and summary["duration_s"] > 0:

@@ -20,11 +20,11 @@ from pyagent.wire.perf import LEADER_KEY
 Summary = dict[str, Any]
 
 
-def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summary | None = None) -> Summary:
+def summarise(capture: SavedCapture, profile: Profile, benchmark: Summary | None = None) -> Summary:
+    """It also moves the capture's meter samples to their corrected times."""
     timeline = capture.timeline
     duration_ns = capture.duration_ns
     app_exit = next(iter(capture.notes("app_exit")), {})
-    profile = Profile(capture, symbols_folder)
     samples, work = profile.samples, WorkSummary(capture, profile)
     counters = list(_counters(capture))
     warnings = [note["text"] for note in capture.notes("warning")] + list(work.silent_armnn())
@@ -37,6 +37,7 @@ def summarise(capture: SavedCapture, symbols_folder: str | None, benchmark: Summ
     return {
         "duration_s": duration_ns / 1e9,
         "complete": capture.complete,
+        "joined_after_s": capture.joined_ns / 1e9 or None,
         "app_exit": app_exit.get("status"),
         "app_ended_by_agent": app_exit.get("ended_by_agent"),
         "machine": timeline.attributes.get("uname"),
@@ -90,9 +91,7 @@ def _threads(timeline: Timeline, samples: SampleTable) -> list[Summary]:
 
 def _counters(capture: SavedCapture) -> Iterator[Summary]:
     all_series = capture.timeline.series
-    # Without its key table, as gatord leaves a capture that was cut short, values still show under their keys.
-    unnamed = {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in sorted(all_series)}
-    for key, counter in (capture.counters or unnamed).items():
+    for key, counter in capture.described_counters().items():
         if counter.is_derived or (OPTIONAL_ATTRIBUTE in counter.attributes and key not in all_series):
             continue
         entry = _counter(capture, counter, series := all_series.get(key))

@@ -13,8 +13,9 @@ from pyagent.agent import apc
 from pyagent.agent.apc.reader import SavedCapture
 from pyagent.agent.arguments import Parser, port_number
 from pyagent.tools.console import Console, on_interrupt
+from pyagent.tools.functions import Profile
 from pyagent.tools.names import add_symbols_flag
-from pyagent.tools.report_text import USUAL_ROWS
+from pyagent.tools.report_text import USUAL_ROWS, as_text
 from pyagent.tools.subscription import Subscription, add_capture_flags
 from pyagent.tools.summary import summarise
 from pyagent.tools.viewer.live import LIVE_RATE_MS, LiveBoard
@@ -52,8 +53,9 @@ def _announce(options: argparse.Namespace, server: PageServer) -> asyncio.Event:
 
 async def _view_saved(options: argparse.Namespace, server: PageServer) -> None:
     capture = SavedCapture(options.source, with_slices=True)
-    server.publish(whole_piece(capture, options.symbols, summarise(capture, options.symbols), USUAL_ROWS))
-    del capture
+    profile = Profile(capture, options.symbols)
+    server.publish(whole_piece(capture, profile, as_text(summarise(capture, profile), USUAL_ROWS)))
+    del capture, profile
     interrupted = _announce(options, server)
     Console().say("the page is at that address until Ctrl-C")
     await interrupted.wait()

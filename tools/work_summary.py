@@ -11,7 +11,6 @@ from pyagent.tools.alignment import align_meter
 from pyagent.tools.board_summary import mean_within
 from pyagent.tools.energy import energies, rails
 from pyagent.tools.functions import Profile
-from pyagent.wire.decode.external import Programs
 from pyagent.wire.decode.groups import rows_by_value
 from pyagent.wire.decode.inferences import Network
 from pyagent.wire.decode.records import pid_of, tid_of
@@ -43,22 +42,13 @@ def _timing(spans: Spans) -> Json:
     }
 
 
-def _activity(programs: Programs) -> Spans:
-    """Inferences, or else the calls of the region that has the most: those have the most edges."""
-    if calls := [network.inferences for network in programs.networks if network.inferences.count]:
-        return Spans(*map(np.concatenate, zip(*calls, strict=True))).union()
-    regions = programs.regions
-    commonest = regions.name == np.bincount(regions.name.astype(np.intp), minlength=1).argmax()
-    return Spans(regions.start_ns[commonest], regions.end_ns[commonest]).union()
-
-
 class WorkSummary:
     def __init__(self, capture: SavedCapture, profile: Profile) -> None:
         self._capture = capture
         self._profile = profile
-        self._programs = programs = capture.timeline.programs
+        self._programs = capture.timeline.programs
         self._sample_times: dict[frozenset[int], Words] = {}
-        self.alignment = align_meter(capture, _activity(programs))
+        self.alignment = align_meter(capture)
         self.rails = list(rails(capture, self.alignment))
 
     def regions(self) -> list[Json]:
@@ -134,8 +124,8 @@ class WorkSummary:
         if capture.timeline.timer_keys and one_core_samples >= _FEWEST_SAMPLES:
             inside["cores_busy"] = busy = len(samples.key) / one_core_samples
             busiest = np.unique(tid_of(samples.task), return_counts=True)[1].max(initial=0)
-            if capture.captured.cores > 1 and busy > 0.7 and busiest >= 0.9 * len(samples.key):
-                inside["remarks"].append(f"One core of {capture.captured.cores} did all the work.")
+            if (cores := len(capture.timeline.cpus)) > 1 and busy > 0.7 and busiest >= 0.9 * len(samples.key):
+                inside["remarks"].append(f"One core of {cores} did all the work.")
         return inside
 
     def silent_armnn(self) -> Iterator[str]:

@@ -23,7 +23,6 @@ class Cluster(NamedTuple):
 class Captured(NamedTuple):
     sample_rate_hz: int
     choices: dict[int, Choice]  # by key
-    cores: int = 0
 
 
 def build_request(document: str) -> bytes:
@@ -97,7 +96,6 @@ def parse_captured(document: bytes) -> Captured:
     target = root.find("target")
     return Captured(
         sample_rate_hz=0 if target is None else xmltext.number(target, "sample_rate") or 0,
-        cores=0 if target is None else xmltext.number(target, "cores") or 0,
         choices={
             xmltext.number(element, "key", 16) or 0: Choice.from_element(element, "type")
             for element in root.iter("counter")

@@ -6,5 +6,6 @@ COUNTERS = "counters.xml"
 EVENTS = "events.xml"
 LOG = "gator-log.txt"
 JOURNAL = "pyagent.jsonl"
+FILES = frozenset((DATA, CAPTURED, COUNTERS, EVENTS, LOG, JOURNAL))
 
 LENGTH_BYTES = 4  # before each frame in DATA

@@ -12,8 +12,6 @@ from pyagent.wire.notes import Note
 from pyagent.wire.stream import Message, Response
 from pyagent.wire.version import EXTENSION
 
-_OWN_FILES = frozenset((apc.DATA, apc.CAPTURED, apc.COUNTERS, apc.EVENTS, apc.LOG, apc.JOURNAL))
-
 
 def destination(name: str) -> str:
     """The folder for `-o NAME`, after checking that a capture may go there."""
@@ -23,7 +21,7 @@ def destination(name: str) -> str:
         if not _is_capture(path):
             raise Failure(f"{path} exists and is not a capture; move it, or give another name after -o")
         older = f"{path}.old"
-        if os.path.lexists(older) and not (_is_capture(older) and _OWN_FILES.issuperset(os.listdir(older))):
+        if os.path.lexists(older) and not (_is_capture(older) and apc.FILES.issuperset(os.listdir(older))):
             raise Failure(f"{older} holds more than a capture, so it is not replaced; move it, or give another -o")
     return path
 
@@ -129,6 +127,6 @@ def _give_to_sudo_user(place: str | int) -> None:
 
 
 def _remove(folder: str) -> None:
-    for name in _OWN_FILES.intersection(os.listdir(folder)):
+    for name in apc.FILES.intersection(os.listdir(folder)):
         os.remove(os.path.join(folder, name))
     os.rmdir(folder)

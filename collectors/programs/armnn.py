@@ -16,7 +16,7 @@ from pyagent.wire.armnn import Packet
 from pyagent.wire.armnn_graph import Graph
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.errors import WireError
-from pyagent.wire.frames import CORE_KEY, TIME_KEY, Frame, build_frame
+from pyagent.wire.frames import CORE_KEY, TIME_KEY, counters_frame
 from pyagent.wire.packed import pack_all
 
 MAX_CONNECTIONS = 128
@@ -214,7 +214,7 @@ class ArmnnHub:
 
     def flush(self) -> None:
         if self.run is not None and self.samples:
-            self.run.output.send_or_drop(build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": bytes(self.samples)}))
+            self.run.output.send_or_drop(counters_frame(self.samples))
         self.samples.clear()
 
     def recap(self, reader: Reader) -> None:

@@ -7,8 +7,6 @@ from pyagent.agent.apc.reader import SavedCapture
 from pyagent.tools.curves import Curves
 from pyagent.tools.functions import Profile
 from pyagent.tools.output_file import output_file
-from pyagent.tools.report_text import as_text
-from pyagent.tools.summary import Summary
 from pyagent.tools.viewer.html import DATA_PLACE, page_html
 from pyagent.tools.viewer.pieces import Piece, encode_piece
 from pyagent.tools.viewer.scene import samples, scene
@@ -16,18 +14,18 @@ from pyagent.tools.viewer.scene import samples, scene
 _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
 
 
-def whole_piece(capture: SavedCapture, symbols_folder: str | None, summary: Summary, top: int) -> Piece:
+def whole_piece(capture: SavedCapture, profile: Profile, report: str) -> Piece:
     problem = "" if capture.complete else "This capture was cut short"
     return encode_piece(
         scene(capture, Curves(), capture.path.absolute().name, problem)
-        | {"notes": [], "samples": samples(Profile(capture, symbols_folder)), "report": as_text(summary, top)}
+        | {"notes": [], "samples": samples(profile), "report": report}
     )
 
 
-def write_page(path: str, capture: SavedCapture, symbols_folder: str | None, summary: Summary, top: int) -> None:
+def write_page(path: str, capture: SavedCapture, profile: Profile, report: str) -> None:
     before, _, after = page_html().partition(DATA_PLACE)
     packer = zlib.compressobj(level=1)
-    packed = b"".join([*map(packer.compress, whole_piece(capture, symbols_folder, summary, top)), packer.flush()])
+    packed = b"".join([*map(packer.compress, whole_piece(capture, profile, report)), packer.flush()])
     with output_file(path, capture.path) as file:
         file.write(before.encode())
         for at in range(0, len(packed), _BYTES_PER_ELEMENT):

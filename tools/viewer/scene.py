@@ -26,7 +26,7 @@ def scene(capture: Contents, curves: Curves, name: str, problem: str = "") -> Js
     cores = ", ".join(dict.fromkeys(timeline.core_names.values()))
     facts = [*machine, cores, "the whole system" if timeline.system_wide else "one program"]
     facts += (f"it {describe_exit(note['status'], note['ended_by_agent'])}" for note in capture.notes("app_exit"))
-    facts += (f"joined after {note['time_ns'] / 1e9:.1f} s" for note in capture.notes("joined"))
+    facts += [f"joined after {capture.joined_ns / 1e9:.1f} s"] * bool(capture.joined_ns)
     lost = describe_losses(capture.lost()) if any(capture.lost().values()) else ""
     return {
         "name": printable(name),

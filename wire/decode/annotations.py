@@ -187,7 +187,7 @@ class Annotations:
                     self._lost["undefined_annotation_values"] += len(rows)
                 elif counter.name == annotate.LOSS_COUNTER:
                     self._lost["annotations"] += max(round(value[rows].sum() * counter.multiplier), 0)
-                else:
+                elif len(rows := rows[time_ns[rows] >= origin_ns]):
                     values = np.stack([time_ns[rows] - origin_ns, core[rows], value[rows]])
                     parts.setdefault(counter.name, (counter, []))[1].append(values)
         for counter, values_by_stream in parts.values():

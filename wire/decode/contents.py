@@ -28,7 +28,7 @@ class Contents:
         self._counted_before: dict[str, int] = {}
 
     def add_note(self, note: Note) -> None:
-        kind, joined_ns = note["type"], self._decoder.joined_ns
+        kind, joined_ns = note["type"], self.joined_ns
         if joined_ns and kind in _TIME_FIELDS:
             note[_TIME_FIELDS[kind]] = max(note[_TIME_FIELDS[kind]] - joined_ns, 0)
         elif joined_ns and kind == "daq_clock":
@@ -42,10 +42,10 @@ class Contents:
             self._counted[note["cause"]] = note["count"] - self._counted_before.get(note["cause"], 0)
         elif kind == "stream":
             self._decoder.external.pids[note["id"]] = note["pid"]
+        elif kind == "joined":
+            self._decoder.joined_ns, self._counted_before = note["time_ns"], note["lost"]
         else:
             self._notes[kind].append(note)
-        if kind == "joined":
-            self._decoder.joined_ns, self._counted_before = note["time_ns"], note["lost"]
 
     def catch_up(self) -> None:
         """`timeline` becomes what the frames since the last call hold."""
@@ -58,6 +58,16 @@ class Contents:
 
     def notes(self, kind: str) -> list[Note]:
         return self._notes.get(kind, [])
+
+    def described_counters(self) -> dict[int, Counter]:
+        """Without its key table, as gatord leaves a capture that was cut short, values still show under their keys."""
+        keys = sorted(self.timeline.series)
+        return self.counters or {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in keys}
+
+    @property
+    def joined_ns(self) -> int:
+        """How long the capture had run by then, or 0."""
+        return self._decoder.joined_ns
 
     @property
     def duration_ns(self) -> int:

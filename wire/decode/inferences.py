@@ -29,7 +29,6 @@ class Network(NamedTuple):
     process: str
     inferences: Spans
     layers: list[Layer]
-    guid: int  # within its process
 
 
 class _Life:
@@ -55,6 +54,7 @@ class ArmnnStream:
         self._runs: dict[int, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
         self._inference_guids = array.array("Q")
         self._checked_guids = 0
+        self._unplaced_ns: list[int] = []  # for each run of no known layer, when its inference began
         self._backends: dict[int, bytes] = {}
 
     def feed(self, data: bytes) -> None:
@@ -104,7 +104,7 @@ class ArmnnStream:
                 self._backends[placed[0]] = placed[1]
                 life.parent.runs.append((placed[0], life.start_ns, time_ns))
             else:
-                self._lost["armnn_unplaced_layer_runs"] += 1
+                self._unplaced_ns.append(life.parent.start_ns or life.start_ns)
 
     def take_networks(self, origin_ns: int, pid: int) -> list[Network]:
         """With the inferences since the last call, less those that began before the capture."""
@@ -129,9 +129,10 @@ class ArmnnStream:
                 )
                 for layer in layer_guids
             ]
-            networks.append(Network(pid, self.metadata.process, spans(self._inferences[guid], 2), layers, guid))
-        self._inferences.clear()
-        self._runs.clear()
+            networks.append(Network(pid, self.metadata.process, spans(self._inferences[guid], 2), layers))
+        self._lost["armnn_unplaced_layer_runs"] += sum(start_ns >= origin_ns for start_ns in self._unplaced_ns)
+        for taken in (self._inferences, self._runs, self._unplaced_ns):
+            taken.clear()
         return networks
 
     def missing_inferences(self) -> int:

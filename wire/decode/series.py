@@ -26,19 +26,16 @@ class Series(NamedTuple):
     value: Words  # before the counter's multiplier
     on_change: bool  # a value is sent when the level changes, not at regular times
 
-    def on_core(self, core: int) -> "Series":
-        return self._only(self.core == core)
-
     @property
     def spacing_ns(self) -> float | None:
         """The usual time between values, going by the first million."""
         return float(np.median(np.diff(self.time_ns[: 1 << 20]))) if len(self.time_ns) > 1 else None
 
     def by_core(self) -> dict[int, "Series"]:
-        return {core: self._only(rows) for core, rows in rows_by_value(self.core)}
-
-    def _only(self, rows: Mask | Words) -> "Series":
-        return Series(self.time_ns[rows], self.core[rows], self.value[rows], self.on_change)
+        return {
+            core: Series(self.time_ns[rows], self.core[rows], self.value[rows], self.on_change)
+            for core, rows in rows_by_value(self.core)
+        }
 
 
 class SeriesBuilder:

@@ -38,6 +38,7 @@ class Timeline:
     start_unix_ns: int = 0
     last_ns: int = 0
     core_names: dict[int, str] = dataclasses.field(default_factory=dict)
+    cpus: set[int] = dataclasses.field(default_factory=set)  # that were online at any time
     cpu_changes: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)  # time, CPU, online
     kallsyms: bytes = b""
     lost: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -69,13 +70,6 @@ class Timeline:
         offsets: dict[CodeFile, set[int]] = collections.defaultdict(set)
         collections.deque(self.locate(self.samples, lambda file, offset: offsets[file].add(offset)), maxlen=0)
         return {file: sorted(found) for file, found in offsets.items()}
-
-
-def decode_frames(frames: Iterable[bytes], counters: Mapping[int, Counter]) -> Timeline:
-    decoder = Decoder(counters)
-    for frame in frames:
-        decoder.feed(frame)
-    return decoder.take()
 
 
 class Decoder:
@@ -187,6 +181,7 @@ class Decoder:
             timeline.kallsyms = message
         elif code in (Attrs.ONLINE, Attrs.OFFLINE):
             check_times(message.time)
+            timeline.cpus.add(message.cpu)
             if code == Attrs.OFFLINE or self._has_data:  # a capture opens by listing the CPUs that are online
                 self._listed_ns = message.time - self.joined_ns
                 timeline.cpu_changes.append((self._listed_ns, message.cpu, code == Attrs.ONLINE))

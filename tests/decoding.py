@@ -1,0 +1,10 @@
+"""The decoder, on frames that are in no folder."""
+
+from pyagent.wire.decode.timeline import Decoder
+
+
+def decode_frames(frames, counters):
+    decoder = Decoder(counters)
+    for frame in frames:
+        decoder.feed(frame)
+    return decoder.take()
