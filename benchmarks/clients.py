@@ -1,11 +1,12 @@
-"""Several clients on one capture."""
+"""An agent that serves: to one client, and to several."""
 
 import json
+import os
 import signal
 import subprocess
 import time
 
-from harness import PYAGENT, run, serving, share_of_a_core
+from harness import PYAGENT, pss_bytes, run, serving, share_of_a_core
 from main_job import spin
 
 CLIENTS = 8
@@ -43,4 +44,20 @@ def several_clients(profiler: str) -> dict[str, float]:
     return figures
 
 
-BENCHMARKS = {several_clients: ("pyagent",)}
+def one_client(profiler: str) -> dict[str, float]:
+    """On a network, so that discovery runs."""
+    for change in ("link add lan type veth peer name hub", "address add 198.51.100.1/24 dev lan", "link set hub up"):
+        run(["ip", *change.split()])
+    run(["ip", "link", "set", "lan", "up"])
+    command = [PYAGENT, "--no-symbols"] if profiler == "pyagent" else [os.environ["GATORD"], "-c", "kept.xml"]
+    with serving([*command, "--app", *spin(10)]) as agent:
+        figures = {"A serving agent, idle (% of a core)": share_of_a_core(agent, 5, 20)}
+        figures["Its memory then (PSS, MB)"] = pss_bytes(agent) / 1e6
+        with subprocess.Popen([PYAGENT, "record", "localhost", "-o", "x.apc"], stderr=subprocess.DEVNULL):
+            figures["While it is recorded (% of a core)"] = share_of_a_core(agent, 3, 5)
+            figures["Its memory while it is recorded (PSS, MB)"] = pss_bytes(agent) / 1e6
+    run(["ip", "link", "delete", "lan"])
+    return figures
+
+
+BENCHMARKS = {one_client: ("pyagent", "gatord"), several_clients: ("pyagent",)}
