@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-from harness import PYAGENT, pss_bytes, run, serving, share_of_a_core
+from harness import PYAGENT, pss_mb, run, serving, share_of_a_core
 from main_job import spin
 
 CLIENTS = 8
@@ -52,10 +52,10 @@ def one_client(profiler: str) -> dict[str, float]:
     command = [PYAGENT, "--no-symbols"] if profiler == "pyagent" else [os.environ["GATORD"], "-c", "kept.xml"]
     with serving([*command, "--app", *spin(10)]) as agent:
         figures = {"A serving agent, idle (% of a core)": share_of_a_core(agent, 5, 20)}
-        figures["Its memory then (PSS, MB)"] = pss_bytes(agent) / 1e6
+        figures["Its memory then (PSS, MB)"] = pss_mb(agent)
         with subprocess.Popen([PYAGENT, "record", "localhost", "-o", "x.apc"], stderr=subprocess.DEVNULL):
             figures["While it is recorded (% of a core)"] = share_of_a_core(agent, 3, 5)
-            figures["Its memory while it is recorded (PSS, MB)"] = pss_bytes(agent) / 1e6
+            figures["Its memory while it is recorded (PSS, MB)"] = pss_mb(agent)
     run(["ip", "link", "delete", "lan"])
     return figures
 

@@ -112,6 +112,10 @@ def _own_processes(profiler: psutil.Process) -> list[psutil.Process]:
     ]
 
 
+def pss_mb(profiler: psutil.Process) -> float:
+    return sum(process.memory_full_info().pss for process in _own_processes(profiler)) / 1e6
+
+
 class MemoryWatch(dict[int, float]):
     """As `meanwhile`, it notes the profiler's PSS in MB after each of these numbers of seconds."""
 
@@ -121,7 +125,7 @@ class MemoryWatch(dict[int, float]):
     def __call__(self, profiler: psutil.Process) -> None:
         for before, at in itertools.pairwise((0, *self._seconds)):
             time.sleep(at - before)
-            self[at] = sum(process.memory_full_info().pss for process in _own_processes(profiler)) / 1e6
+            self[at] = pss_mb(profiler)
 
 
 def cpu_ns(profiler: psutil.Process) -> int:

@@ -89,7 +89,7 @@ def test_a_real_arm_nn_capture_shows_what_the_report_says(visit, view, mnist, fo
     joules = float(page.table("energy")["power_VDD_IN"][0].removesuffix(" J"))
     assert joules == pytest.approx(by_name(summary["counters"])["power_VDD_IN"]["energy_j"], rel=2e-3)
     hottest = max((each for each in summary["functions"] if each["name"]), key=lambda each: each["self"])
-    assert page.table("functions")[hottest["name"]][1] == f"{100 * hottest['self'] / summary['samples']:.1f} %"
+    assert page.table("functions")[hottest["name"]][0] == f"{100 * hottest['self'] / summary['samples']:.1f} %"
     assert "all" in page.tab.text_content("#flame").split("\n")
     edges, nodes, names, _ = page.tab.locator(".layers").evaluate("plot => plot.data")
     assert names["text"] == [layer["name"] for layer in network["layers"]]

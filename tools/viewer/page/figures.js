@@ -80,8 +80,8 @@ function showFunctions(samples, range, whyNone) {
     }
   }
   const hottest = functions.filter((each) => each.self).sort((a, b) => b.self - a.self).slice(0, MOST_TABLE_ROWS);
-  const cells = (each) => [each.name, shortened(each.module, 18), percent(each.self, all), percent(each.total, all)];
-  fillTable(byId("functions"), [`Function (${all.toLocaleString("en")} samples)`, "Module", "Self", "Total"], hottest.map(cells));
+  const cells = (each) => Object.assign([each.name, percent(each.self, all), percent(each.total, all)], { tip: `${each.name}\n${each.module}` });
+  fillTable(byId("functions"), [`Function (${all.toLocaleString("en")} samples)`, "Self", "Total"], hottest.map(cells));
   byId("samples").textContent = all ? "" : (whyNone ?? "No samples in this range.");
   showFlame(stacks, functions, all);
 }

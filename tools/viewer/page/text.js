@@ -26,7 +26,7 @@ function inUnits(value, unit, digits = 3) {
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)} %`;
 
 function fillTable(table, headings, rows) {
-  const row = (tag, cells) => element("tr", { title: cells[0] }, ...cells.map((cell) => element(tag, {}, cell)));
+  const row = (tag, cells) => element("tr", { title: cells.tip ?? cells[0] }, ...cells.map((cell) => element(tag, {}, cell)));
   table.replaceChildren(row("th", headings), ...rows.map((cells) => row("td", cells)));
   table.hidden = !rows.length;
 }
