@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
+import sys
+from pathlib import Path
 
 import psutil
-
-from pyagent.collectors.base import read_text
 
 _SERVICE_IS_RUNNING = "/run/systemd/units/invocation:pyagent.service"
 
@@ -25,7 +25,8 @@ def why_taken(port: int) -> str:
 def _by_process(process: psutil.Process) -> str:
     holder = f"by {process.name()} (process {process.pid} of {process.username()})"
     # What sshd or cron started is in their group too, and stopping those would be bad advice.
-    service = re.search(r":/system\.slice/([^/\n]+)\.service$", read_text(f"/proc/{process.pid}/cgroup"), re.MULTILINE)
+    groups = Path(f"/proc/{process.pid}/cgroup").read_text(errors="replace") if sys.platform == "linux" else ""
+    service = re.search(r":/system\.slice/([^/\n]+)\.service$", groups, re.MULTILINE)
     if service and service[1].startswith(process.name()):
         return f"{holder}, the service {service[1]}; stop it with `sudo systemctl stop {service[1]}`"
     return f"{holder}; stop it"

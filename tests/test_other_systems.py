@@ -51,4 +51,5 @@ def test_discover_record_and_view(daemon, laptop, spawn, work):
 def test_daq(daemon):
     Path("meter.csv").write_text("Time (ms),Power (mW)\n" + "".join(f"{step},1500\n" for step in range(1000)))
     daemon(ELSEWHERE[1], "daq", "--device", "replay", "meter.csv", "--allow", "127.0.0.1", program=sys.executable)
+    assert "port 8081 is in use by" in elsewhere("daq", "--device", "replay", "meter.csv", status=1)
     assert by_name(capture("--daq", "127.0.0.1", "-t", 0.3)["counters"])["power_daq0"]["mean"] == pytest.approx(1.5)
