@@ -205,7 +205,7 @@ def test_live_inferences_and_a_lost_board(daemon, visit, view, mnist):
     viewer = view("localhost")
     page = visit(viewer.url)
     page.until(lambda: "conv2" in texts(page, ".layers"))
-    for process in (*psutil.Process(agent.pid).children(), agent):
+    for process in (agent, *psutil.Process(agent.pid).children()):  # the agent first, or it would end cleanly
         process.kill()
     page.until(lambda: "was lost" in page.tab.text_content("#problems"))
     page.until(lambda: page.table("functions"))
