@@ -157,7 +157,8 @@ def test_a_capture_of_gatord_and_one_with_losses(visit, work):
     lost = capture("-Z", 1, "--app", "sh", "-c", script)["lost"]["perf_records"]
     page = visit(as_file())
     assert lost and f"{lost:,} perf records" in page.tab.text_content("#problems")
-    page.tab.mouse.move(*page.point_at("Losses", SavedCapture("x.apc").timeline.losses[0][0] / 1e9))
+    saved = SavedCapture("x.apc")
+    page.tab.mouse.move(*page.point_at("Losses", min(saved.timeline.losses[0][0], saved.duration_ns) / 1e9))
     assert "records lost" in page.tab.text_content("#tip")
 
 

@@ -44,7 +44,7 @@ def scene(capture: Contents, curves: Curves, name: str, problem: str = "") -> Js
             for gap in capture.gaps
         ],
         "lines": [line(capture, curve) for curve in curves.of(capture)],
-        "spans": [row for row in _rows_of_spans(timeline) if len(row["label"])],
+        "spans": [row for row in _rows_of_spans(timeline, capture.duration_ns) if len(row["label"])],
     }
 
 
@@ -81,8 +81,9 @@ def _moments(group: str, title: str, moments: Sequence[tuple[int, str, str]]) ->
     return _spans(group, title, time_ns, time_ns, label, list(numbers))
 
 
-def _rows_of_spans(timeline: Timeline) -> Iterator[Json]:
-    troubles = [(time_ns, "perf", f"{count:,} records lost") for time_ns, count in timeline.losses]
+def _rows_of_spans(timeline: Timeline, end_of_capture_ns: int) -> Iterator[Json]:
+    # The kernel may tell of a loss only after the end.
+    troubles = [(min(at, end_of_capture_ns), "perf", f"{count:,} records lost") for at, count in timeline.losses]
     troubles += (
         (at, "hotplug", f"core {cpu} {'on' if is_on else 'off'}line") for at, cpu, is_on in timeline.cpu_changes
     )

@@ -91,7 +91,7 @@ function visibleBoxes(track, range, columns, mostLanes) {
   forEachSpan(track, range, (start, end, label, segment) => {
     if (segment !== current) [current, lanesOfLabels] = [segment, []];
     const lane = (lanesOfLabels[label] ??= laneOf(segment.labels[label][0]));
-    const column = Math.max(Math.floor((start - from) / step), 0);
+    const column = Math.max(Math.min(Math.floor((start - from) / step), Math.floor(columns) - 1), 0);
     const length = end - start;
     const [text, colour] = [segment.labels[label][1], segment.layers && COLOURS[label % COLOURS.length]];
     if (length >= 2 * step) {

@@ -157,7 +157,7 @@ class SpanRow extends Row {
 
   describe(time, event) {
     const lane = this.lanes[Math.floor(event.offsetY / LANE_PIXELS)];
-    const slack = (view.range[1] - view.range[0]) / axis.pixels;
+    const slack = 3 * (view.range[1] - view.range[0]) / axis.pixels;
     const box = this.boxes?.get(lane)?.find((each) => each.start - slack <= time && time <= each.end + slack);
     if (!box) return lane;
     if (box.count > 1) return `${box.text}, and ${box.count - 1} more here`;
