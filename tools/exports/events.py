@@ -8,6 +8,7 @@ import numpy as np
 from pyagent.tools.network_titles import titled
 from pyagent.wire.decode.contents import Contents
 from pyagent.wire.decode.records import Mask, pid_of, tid_of
+from pyagent.wire.decode.spans import concatenated
 from pyagent.wire.words import Words
 
 
@@ -52,8 +53,7 @@ def _events(capture: Contents) -> Iterator[Events]:
             "layer": [(each.name, each.runs) for each in network.layers],
         }
         for kind, named in kinds.items() if network.layers else ():
-            start_ns, end_ns = map(np.concatenate, zip(*(runs for _, runs in named), strict=True))
-            name = np.repeat(np.arange(len(named)), [runs.count for _, runs in named])
+            (start_ns, end_ns), name = concatenated([runs for _, runs in named])
             pid = np.full(len(name), network.pid)
             yield Events(kind, [text for text, _ in named], name, start_ns, end_ns, pid, of=title)
     start_ns, end_ns, core, task = timeline.slices

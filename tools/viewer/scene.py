@@ -13,6 +13,7 @@ from pyagent.tools.viewer.pieces import Json, Times
 from pyagent.wire.decode.contents import Contents
 from pyagent.wire.decode.inferences import Network
 from pyagent.wire.decode.records import tid_of
+from pyagent.wire.decode.spans import concatenated
 from pyagent.wire.decode.timeline import Timeline
 from pyagent.wire.text import describe_exit, describe_losses, printable
 from pyagent.wire.words import Words
@@ -106,9 +107,7 @@ def _rows_of_spans(timeline: Timeline, end_of_capture_ns: int) -> Iterator[Json]
 
 def _network(title: str, network: Network) -> Json:
     """Its first label is the inference, and the others are its layers in order."""
-    all_runs = [network.inferences, *(layer.runs for layer in network.layers)]
-    start_ns, end_ns = map(np.concatenate, zip(*all_runs, strict=True))
-    label = np.repeat(np.arange(len(all_runs)), [runs.count for runs in all_runs])
+    (start_ns, end_ns), label = concatenated([network.inferences, *(layer.runs for layer in network.layers)])
     labels = [("inference", "inference"), *(("layers", layer.name or "(no name)") for layer in network.layers)]
     layers = [[printable(layer.backend or ""), layer.inputs] for layer in network.layers]
     return _spans(_WORK, title, start_ns, end_ns, label, labels) | {"timed": True, "layers": layers}

@@ -1,5 +1,6 @@
 """Stretches of time."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,3 +47,9 @@ class Spans(NamedTuple):
             joined.end_ns, time_ns, "left"
         )
         return inside
+
+
+def concatenated(parts: Sequence[Spans]) -> tuple[Spans, Words]:
+    """With, for each span, which of the parts it came from."""
+    part = np.repeat(np.arange(len(parts)), [each.count for each in parts])
+    return Spans(*map(np.concatenate, zip(*parts, strict=True))), part
