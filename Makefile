@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KEPT := CI,DEBIAN_MIRROR,GATORD,LIVE_S,PYTHON_WITH_FRAME_POINTERS
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT))
-SOURCES := wire collectors agent tools
+SOURCES := wire linux terminal link apc collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 mount python3-venv sudo util-linux
 TEST_PACKAGES := avahi-daemon avahi-utils chromium dbus fonts-dejavu-core
 DEB_PACKAGES := build-essential git $(shell sed -n '/^Build-Depends:/,/[^,]$$/p' debian/control | \

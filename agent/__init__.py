@@ -1,1 +1,1 @@
-"""The daemon: command line, admission, server, sessions, captures and launching."""
+"""The daemon: its command line, its settings and its own process."""

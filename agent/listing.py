@@ -4,12 +4,12 @@ import json
 import sys
 from collections.abc import Callable
 
-from pyagent.agent.inventory import Inventory
+from pyagent.agent.capture.inventory import Inventory
 from pyagent.agent.options import Options
-from pyagent.agent.table import table
-from pyagent.wire.configuration import build_configuration
+from pyagent.terminal.table import table
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
+from pyagent.wire.xml.configuration import build_configuration
 
 
 def print_listings(options: Options, inventory: Inventory) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 import uvloop
 
-from pyagent.agent import process, targets
-from pyagent.agent.launch import find_user
+from pyagent.agent import process
+from pyagent.agent.capture import targets
+from pyagent.agent.capture.launch import find_user
 from pyagent.agent.logs import log_to_stderr
 from pyagent.agent.options import Options, parse_options
 from pyagent.agent.settings import Settings
@@ -36,7 +37,7 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
     targets.check_pids(options)
 
     def trusts(uid: int) -> bool:
-        from pyagent.agent.local_users import is_admitted_user
+        from pyagent.link.local_users import is_admitted_user
 
         return is_admitted_user(uid) or bool(options.app_user and find_user(options.app_user).pw_uid == uid)
 
@@ -47,11 +48,11 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
         gc.freeze()
         gc.enable()
         if options.output:
-            from pyagent.agent.local import capture_to_disk
+            from pyagent.agent.capture.to_disk import capture_to_disk
 
             await capture_to_disk(options.output, settings, inherited)
         else:
-            from pyagent.agent.server import Server
+            from pyagent.agent.serve.server import Server
 
             await Server(settings, inherited).serve()
 
@@ -59,8 +60,8 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
 async def _meter_collectors(server: str | None) -> list[Callable[[Board], Collector]]:
     if server is None:
         return []
-    from pyagent.agent.client import Endpoint
-    from pyagent.agent.daq.bridge import DaqCollector, Meter
+    from pyagent.collectors.daq.bridge import DaqCollector, Meter
+    from pyagent.link.client import Endpoint
     from pyagent.wire.caiman import DEFAULT_PORT
 
     try:

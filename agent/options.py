@@ -5,15 +5,15 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from pyagent.agent.arguments import Parser, checked, existing_folder, in_range, port_number, seconds
-from pyagent.collectors.poller import MAX_RATE_HZ
+from pyagent.collectors.polling.poller import MAX_RATE_HZ
+from pyagent.terminal.arguments import Parser, checked, existing_folder, in_range, port_number, seconds
 from pyagent.wire.catalogue import MAX_SLOTS
 from pyagent.wire.discovery import MAX_NAME_BYTES
 from pyagent.wire.errors import Failure
-from pyagent.wire.session import SAMPLE_RATES_HZ, Session, one_of
 from pyagent.wire.stream import DEFAULT_PORT
 from pyagent.wire.version import PROTOCOL, VERSION
-from pyagent.wire.xmltext import boolean
+from pyagent.wire.xml.session import SAMPLE_RATES_HZ, Session, one_of
+from pyagent.wire.xml.xmltext import boolean
 
 UNIX_ONLY = "uds"
 _ANNOTATION_PORTS = (8082, 8083)

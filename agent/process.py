@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pyagent.collectors.base import read_bytes
-from pyagent.collectors.libc import keep_freed_memory
+from pyagent.linux.libc import keep_freed_memory
+from pyagent.linux.processes import environment_of
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -33,12 +33,6 @@ class Inherited(NamedTuple):
 
     def spawn(self, argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         return subprocess.Popen(argv, env=self.environment, preexec_fn=self.restore, **options)
-
-
-def environment_of(pid: int | str) -> dict[bytes, bytes]:
-    """As it was at exec, so without what Python and pyagent have set since."""
-    entries = (entry.partition(b"=") for entry in read_bytes(f"/proc/{pid}/environ").split(b"\0"))
-    return {name: value for name, equals, value in entries if name and equals}
 
 
 def take_over() -> Inherited:

@@ -4,16 +4,23 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from pyagent.agent.inventory import Inventory
+from pyagent.agent.capture.inventory import Inventory
+from pyagent.agent.capture.targets import container_roots
 from pyagent.agent.options import Options
-from pyagent.agent.targets import container_roots
 from pyagent.collectors.base import Board, Collector
 from pyagent.collectors.cpus import find_clusters
 from pyagent.collectors.programs.collector import ProgramSockets
-from pyagent.wire import catalogue, xmltext
-from pyagent.wire.configuration import REVISION, Choice, build_configuration, parse_configuration, parse_counter_list
+from pyagent.wire import catalogue
 from pyagent.wire.errors import Failure, WireError, explain
-from pyagent.wire.session import Session, parse_session
+from pyagent.wire.xml import xmltext
+from pyagent.wire.xml.configuration import (
+    REVISION,
+    Choice,
+    build_configuration,
+    parse_configuration,
+    parse_counter_list,
+)
+from pyagent.wire.xml.session import Session, parse_session
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import roots
 from board import ARMHF, Board, booted, build_image
 
-from pyagent.agent.table import table
+from pyagent.terminal.table import table
 
 CLONE_NEWNET = 0x40000000
 REPEATS = 3

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import MemoryWatch, profile, report, run
 
-from pyagent.wire import armnn
+from pyagent.wire.programs import armnn
 
 CALLS = 300_000
 REGIONS = f"""

@@ -17,7 +17,7 @@ import programs
 import scale
 import viewing
 
-from pyagent.agent.table import table
+from pyagent.terminal.table import table
 
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS

@@ -16,9 +16,9 @@ from main_job import WORKLOAD
 from polling import file_counters, meter_table, polling_cost
 from programs import chain
 
-from pyagent.wire import annotate
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.packed import pack_all
+from pyagent.wire.data.packed import pack_all
+from pyagent.wire.programs import annotate
 
 BENCHMARKS = {}
 # A process starts with its parent's peak of memory, so a small one stands between.

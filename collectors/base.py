@@ -2,40 +2,19 @@
 
 import dataclasses
 import functools
-import os
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.configuration import Choice
 from pyagent.wire.notes import CodeFile, Note
+from pyagent.wire.xml.configuration import Choice
 
 if TYPE_CHECKING:
     from pyagent.collectors.programs.collector import ProgramSockets
 
 now_ns: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)  # the one clock
-
-
-def read_bytes(path: str) -> bytes:
-    """Empty if the file cannot be read at once."""
-    try:
-        with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            return file.readall() or b""
-    except OSError:
-        return b""
-
-
-def read_text(path: str) -> str:
-    return os.fsdecode(read_bytes(path)).strip()
-
-
-def list_folder(path: str) -> list[str]:
-    try:
-        return sorted(os.listdir(path))
-    except OSError:
-        return []
 
 
 class Board(NamedTuple):

@@ -2,8 +2,8 @@
 
 import re
 
-from pyagent.collectors.base import list_folder, read_text
-from pyagent.wire.documents import UNKNOWN_CPUID, Cluster
+from pyagent.linux.files import list_folder, read_text
+from pyagent.wire.xml.documents import UNKNOWN_CPUID, Cluster
 
 PMU_FOLDER = "/sys/bus/event_source/devices"
 GENERIC_CLUSTER = "Perf_Hardware"

@@ -1,26 +1,9 @@
-"""Processes, and which of them belong to the profiled program."""
+"""Which processes belong to the profiled program."""
 
 import os
 
-from pyagent.collectors.base import Run, list_folder, read_bytes
-
-
-def all_pids(root: str = "") -> set[int]:
-    return set(map(int, filter(str.isdecimal, list_folder(f"{root}/proc"))))
-
-
-def _status(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat from the state on. None for a process that is gone."""
-    return read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-
-
-def parent_of(pid: int) -> int:
-    return int(fields[1]) if (fields := _status(pid)) else 0
-
-
-def is_alive(pid: int) -> bool:
-    """A process whose first thread has ended looks like a zombie, but lives while it has others."""
-    return bool(fields := _status(pid)) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
+from pyagent.collectors.base import Run
+from pyagent.linux.processes import all_pids, parent_of
 
 
 class Family:

@@ -5,18 +5,19 @@ import logging
 import os
 import sys
 
-from pyagent.collectors.app_memory import AppMemoryCollector
-from pyagent.collectors.base import Collector, list_folder, read_text
+from pyagent.collectors.base import Collector
 from pyagent.collectors.board.accelerators import AcceleratorCollector
 from pyagent.collectors.board.hwmon import HwmonCollector
 from pyagent.collectors.board.power import PowerCollector
 from pyagent.collectors.board.thermal import ThermalCollector
-from pyagent.collectors.filesystem import FilesystemCollector
-from pyagent.collectors.own import OwnCollector
 from pyagent.collectors.perf.collector import PerfCollector
 from pyagent.collectors.programs.collector import ProgramCollector
-from pyagent.collectors.system import CpuClockCollector, SystemCollector
+from pyagent.collectors.system.app_memory import AppMemoryCollector
+from pyagent.collectors.system.filesystem import FilesystemCollector
+from pyagent.collectors.system.kernel import CpuClockCollector, SystemCollector
+from pyagent.collectors.system.own import OwnCollector
 from pyagent.collectors.vendor.collector import ToolCollector
+from pyagent.linux.files import list_folder, read_text
 from pyagent.wire.errors import explain
 
 ENTRY_POINT_GROUP = "pyagent.collectors"

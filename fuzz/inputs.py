@@ -7,7 +7,7 @@ is repeated up to FLOOD_BYTES, so that a short input can show time that grows fa
 import re
 import struct
 
-from pyagent.wire.packed import pack
+from pyagent.wire.data.packed import pack
 
 SEPARATOR = b"\n=====\n"
 FLOOD_BYTES = 100_000

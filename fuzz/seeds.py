@@ -7,15 +7,18 @@ from pathlib import Path
 
 from inputs import joined
 
-from pyagent.wire import annotate, armnn, caiman, documents, perf
-from pyagent.wire.annotate import Annotation
+from pyagent.wire import caiman
 from pyagent.wire.catalogue import Counter, build_events, slots
-from pyagent.wire.configuration import Choice, build_configuration
-from pyagent.wire.frames import CLOSE_STREAM, Attrs, Frame, Summary, attrs_frame, build_frame, parse_frame
-from pyagent.wire.packed import pack, pack_all
-from pyagent.wire.session import Session, build_session
+from pyagent.wire.data import perf
+from pyagent.wire.data.frames import CLOSE_STREAM, Attrs, Frame, Summary, attrs_frame, build_frame, parse_frame
+from pyagent.wire.data.packed import pack, pack_all
+from pyagent.wire.data.words import unpack_words
+from pyagent.wire.programs import annotate, armnn
+from pyagent.wire.programs.annotate import Annotation
 from pyagent.wire.stream import HOST_GREETING, MAX_RESPONSE_BYTES, Command, Message, Response, StreamReader
-from pyagent.wire.words import unpack_words
+from pyagent.wire.xml import documents
+from pyagent.wire.xml.configuration import Choice, build_configuration
+from pyagent.wire.xml.session import Session, build_session
 
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 MS = 1_000_000

@@ -16,25 +16,27 @@ from unittest import mock
 import seeds
 from inputs import pieces_of
 
-from pyagent.agent import apc
-from pyagent.agent.daq import bridge
-from pyagent.agent.daq.segment import Segment
-from pyagent.agent.daq.timebase import TimeBase
-from pyagent.agent.outbox import Outbox
+from pyagent.agent.capture.outbox import Outbox
+from pyagent.apc.analysis.summary import summarise
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.folder import CAPTURED, DATA, EVENTS, JOURNAL
 from pyagent.collectors.base import Board, Chosen, Run
+from pyagent.collectors.daq import bridge
+from pyagent.collectors.daq.segment import Segment
+from pyagent.collectors.daq.timebase import TimeBase
 from pyagent.collectors.programs import armnn as armnn_socket
-from pyagent.tools import explain, export, report
+from pyagent.tools.commands import explain, export, report
 from pyagent.tools.meters.replay import Replay
-from pyagent.tools.summary import summarise
-from pyagent.wire import armnn, caiman, documents, notes, xmltext
+from pyagent.wire import caiman, notes
 from pyagent.wire.catalogue import build_events, parse_events
-from pyagent.wire.configuration import Choice, build_configuration, parse_configuration
-from pyagent.wire.decode.contents import Contents
+from pyagent.wire.data.frames import Frame, build_frame
+from pyagent.wire.data.words import pack_words
 from pyagent.wire.errors import Failure
-from pyagent.wire.frames import Frame, build_frame
-from pyagent.wire.session import parse_session
+from pyagent.wire.programs import armnn
 from pyagent.wire.stream import MAX_COMMAND_BYTES, Command, Message, StreamReader
-from pyagent.wire.words import pack_words
+from pyagent.wire.xml import documents, xmltext
+from pyagent.wire.xml.configuration import Choice, build_configuration, parse_configuration
+from pyagent.wire.xml.session import parse_session
 
 CPU_LIMIT_S = 5
 
@@ -116,11 +118,11 @@ def _strict_json(value):
 def _write_folder(pieces):
     """Pieces as for `live`, and `D` for bytes after the last frame."""
     files = {
-        apc.DATA: b"".join(struct.pack("<I", len(frame)) + frame for frame in map(_frame, pieces) if frame)
+        DATA: b"".join(struct.pack("<I", len(frame)) + frame for frame in map(_frame, pieces) if frame)
         + _last(pieces, b"D"),
-        apc.JOURNAL: b"".join(piece[1:] + b"\n" for piece in pieces if piece[:1] == b"N"),
-        apc.CAPTURED: _last(pieces, b"C"),
-        apc.EVENTS: _last(pieces, b"E"),
+        JOURNAL: b"".join(piece[1:] + b"\n" for piece in pieces if piece[:1] == b"N"),
+        CAPTURED: _last(pieces, b"C"),
+        EVENTS: _last(pieces, b"E"),
     }
     Path("x.apc").mkdir(exist_ok=True)
     for name, content in files.items():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 from unittest import mock
 
-from pyagent.agent.arguments import Parser
+from pyagent.terminal.arguments import Parser
 from pyagent.tools.main import _HOST_COMMANDS
 from pyagent.wire.version import VERSION
 
@@ -139,7 +139,7 @@ def _completion(parsers: dict[str, Parser]) -> str:
 
 def main(page: str, completion: str) -> None:
     parsers = {"": _parser_of("pyagent.agent.main")}
-    parsers |= {name: _parser_of(f"pyagent.tools.{name}") for name in _HOST_COMMANDS}
+    parsers |= {name: _parser_of(f"pyagent.tools.commands.{name}") for name in _HOST_COMMANDS}
     Path(page).write_text("\n".join(_page(parsers)))
     Path(completion).write_text(_completion(parsers))
 

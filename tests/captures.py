@@ -5,15 +5,16 @@ import shutil
 
 import numpy as np
 
-from pyagent.agent import apc
-from pyagent.agent.apc.writer import CaptureWriter
-from pyagent.wire import annotate, documents
+from pyagent.apc.folder import CAPTURED, EVENTS
+from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter, build_events
-from pyagent.wire.configuration import Choice
-from pyagent.wire.frames import TIME_KEY, Frame, build_frame, counters_frame
-from pyagent.wire.session import Session
+from pyagent.wire.data.frames import TIME_KEY, Frame, build_frame, counters_frame
+from pyagent.wire.data.words import pack_words
+from pyagent.wire.programs import annotate
 from pyagent.wire.stream import Message, Response
-from pyagent.wire.words import pack_words
+from pyagent.wire.xml import documents
+from pyagent.wire.xml.configuration import Choice
+from pyagent.wire.xml.session import Session
 
 METER_HZ, SPIKE_W = 10_000, 9.5
 
@@ -32,7 +33,7 @@ def write_capture(path, counters, seconds, rate_hz=METER_HZ, regions=b"", spike_
     choices = {4 + 2 * index: Choice(counter.name) for index, counter in enumerate(counters)}
     captured = documents.build_captured(choices, Session(), [documents.Cluster("", 0, (0,))], "", "")
     shutil.rmtree(path, ignore_errors=True)
-    writer = CaptureWriter(path, {apc.CAPTURED: captured, apc.EVENTS: build_events(counters)})
+    writer = CaptureWriter(path, {CAPTURED: captured, EVENTS: build_events(counters)})
     chance, rows = np.random.default_rng(1), np.zeros((rate_hz // 2, 2 + 2 * len(counters)), np.int64)
     rows[:, 0], rows[:, 2::2] = TIME_KEY, list(choices)
     clock = {"type": "daq_clock", "uncertainty_ns": 10**6, "wobble_ns": 10**5, "is_timestamped": True}

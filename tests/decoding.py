@@ -1,6 +1,6 @@
 """The decoder, on frames that are in no folder."""
 
-from pyagent.wire.decode.timeline import Decoder
+from pyagent.apc.decode.timeline import Decoder
 
 
 def decode_frames(frames, counters):

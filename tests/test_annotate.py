@@ -30,10 +30,10 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.wire import annotate
-from pyagent.wire.decode.external import ExternalStreams
-from pyagent.wire.frames import Frame, parse_frame
+from pyagent.apc.decode.external import ExternalStreams
+from pyagent.apc.folder.reader import SavedCapture
+from pyagent.wire.data.frames import Frame, parse_frame
+from pyagent.wire.programs import annotate
 
 PRELUDE = (
     "import asyncio, os, sys, threading, time\nfrom pyagent.tools.annotate import counter, flush, marker, region\n"

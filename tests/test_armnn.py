@@ -30,12 +30,12 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.tools.work_summary import _backend_remarks
-from pyagent.wire import armnn as wire
-from pyagent.wire.decode.inferences import ArmnnStream
+from pyagent.apc.analysis.work_summary import _backend_remarks
+from pyagent.apc.decode.inferences import ArmnnStream
+from pyagent.apc.folder.reader import SavedCapture
+from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.errors import WireError
-from pyagent.wire.frames import Frame, parse_frame
+from pyagent.wire.programs import armnn as wire
 
 RECORDINGS = ["mnist-20.08", "mnist-20.08-late", "mnist-23.08"]
 RECORD = ("record", "localhost", "-o", "x.apc")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from support import DATA, ROOT, by_name, capture, configuration_xml, failure, pyagent
 
-from pyagent.collectors.ffi_declarations import generate
+from pyagent.linux.ffi_declarations import generate
 
 LOCAL = ("-o", "x.apc", "-t", "0.1")
 
@@ -84,4 +84,4 @@ def test_imports_only_point_down():
 
 def test_the_generated_ffi_module_is_current():
     generate(Path("fresh.py"))
-    assert Path("fresh.py").read_text() == (ROOT / "collectors/_ffi.py").read_text()
+    assert Path("fresh.py").read_text() == (ROOT / "linux/_ffi.py").read_text()

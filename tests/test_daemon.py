@@ -38,7 +38,7 @@ from support import (
     wait_for,
 )
 
-from pyagent.wire.frames import Attrs, Frame, parse_frame
+from pyagent.wire.data.frames import Attrs, Frame, parse_frame
 
 END = (APC_DATA, b"")
 UNKNOWN = 77

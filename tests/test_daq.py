@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 from support import DATA, PYAGENT, by_name, capture, failure, pyagent, report, wait_for, wait_for_data
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.agent.daq.timebase import TimeBase
+from pyagent.apc.folder.reader import SavedCapture
+from pyagent.collectors.daq.timebase import TimeBase
 from pyagent.tools.meters import ni
 from pyagent.tools.meters.replay import Replay
 from pyagent.wire.caiman import Column

@@ -5,13 +5,14 @@ import random
 import pytest
 from support import DATA, configuration_xml, session_xml
 
-from pyagent.agent.client import Endpoint
-from pyagent.wire import notes, xmltext
+from pyagent.link.client import Endpoint
+from pyagent.wire import notes
 from pyagent.wire.catalogue import Counter, build_events, parse_events
-from pyagent.wire.configuration import Choice, parse_configuration, parse_counter_list
 from pyagent.wire.errors import Failure, WireError
-from pyagent.wire.session import parse_session
 from pyagent.wire.stream import MAX_COMMAND_BYTES, Message, StreamReader
+from pyagent.wire.xml import xmltext
+from pyagent.wire.xml.configuration import Choice, parse_configuration, parse_counter_list
+from pyagent.wire.xml.session import parse_session
 
 EVENTS = (DATA / "gatord/app.apc/events.xml").read_bytes()
 

@@ -26,7 +26,7 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.agent.apc.reader import SavedCapture
+from pyagent.apc.folder.reader import SavedCapture
 
 CAPTURES = 500 if os.environ.get("CI") else 60
 WARM_UP = 20

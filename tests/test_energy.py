@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from support import ROOT, by_name, capture, frames_of, pyagent
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.tools.alignment import _best_shift, align_meter
-from pyagent.wire.decode.series import Series
-from pyagent.wire.decode.spans import Spans
-from pyagent.wire.frames import Frame, parse_frame
+from pyagent.apc.decode.series import Series
+from pyagent.apc.decode.spans import Spans
+from pyagent.apc.energy.alignment import _best_shift, align_meter
+from pyagent.apc.folder.reader import SavedCapture
+from pyagent.wire.data.frames import Frame, parse_frame
 
 IDLE_W, ACTIVE_W, PERIOD_NS = 2, 6, 100_000 / (1 + 100e-6)  # of programs/following_meter.py
 RAIL = "power_daq0"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import DATA, NOBODY, PYAGENT, by_name, capture, failure, pyagent, report, with_mounts
 
-from pyagent.agent.apc.reader import SavedCapture
+from pyagent.apc.folder.reader import SavedCapture
 
 
 def test_the_previous_capture_is_kept(root):

@@ -10,14 +10,15 @@ import pytest
 from decoding import decode_frames
 from support import DATA, by_name, frames_of, report
 
-from pyagent.wire import perf, xmltext
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.configuration import parse_configuration
-from pyagent.wire.documents import parse_captured
-from pyagent.wire.frames import Attrs, Frame, build_frame, parse_frame
-from pyagent.wire.session import parse_session
+from pyagent.wire.data import perf
+from pyagent.wire.data.frames import Attrs, Frame, build_frame, parse_frame
+from pyagent.wire.data.words import pack_words, unpack_words
 from pyagent.wire.stream import MAX_RESPONSE_BYTES, Command, Response, StreamReader
-from pyagent.wire.words import pack_words, unpack_words
+from pyagent.wire.xml import xmltext
+from pyagent.wire.xml.configuration import parse_configuration
+from pyagent.wire.xml.documents import parse_captured
+from pyagent.wire.xml.session import parse_session
 
 GOLDEN = DATA / "gatord"
 TOTALS = {

@@ -35,7 +35,7 @@ def test_an_installed_pyagent_captures_and_reports(root, request, form):
     run("venv/bin/pyagent", "-o", "x.apc", "--app", "true")
     assert "exited with status 0" in run("venv/bin/pyagent", "report", "x.apc")
     (installed,) = Path("venv").glob("lib/*/site-packages/pyagent")
-    assert sorted(os.listdir(installed)) == ["agent", "collectors", "tools", "wire"]
+    assert sorted(os.listdir(installed)) == ["agent", "apc", "collectors", "link", "linux", "terminal", "tools", "wire"]
     assert {path.relative_to(installed) for path in installed.rglob("*.py")} == {
         path.relative_to(ROOT) for layer in os.listdir(installed) for path in (ROOT / layer).rglob("*.py")
     }

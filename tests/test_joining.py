@@ -30,8 +30,8 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.wire import annotate
+from pyagent.apc.folder.reader import SavedCapture
+from pyagent.wire.programs import annotate
 
 JOINING = b"VERSION 950\nPYAGENT 1\nJOIN\nSTREAMLINE\n"
 ANNOTATING = """

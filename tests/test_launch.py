@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support import PYAGENT, capture, failure, pyagent, report, session_xml, wait_for, wait_for_data
 
-from pyagent.collectors.family import is_alive
+from pyagent.linux.processes import is_alive
 
 pytestmark = pytest.mark.usefixtures("root")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support import NOTE, PlainClient, by_name, capture, pyagent, report, share, with_mounts
 
-from pyagent.agent.symbols.elf import functions_at
-from pyagent.agent.symbols.listings import jit_functions_at, kernel_functions_at
+from pyagent.apc.symbols.elf import functions_at
+from pyagent.apc.symbols.listings import jit_functions_at, kernel_functions_at
 from pyagent.wire import notes
 
 

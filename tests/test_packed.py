@@ -3,9 +3,9 @@ import struct
 
 import pytest
 
+from pyagent.wire.data.packed import P32, P64, pack, pack_all
+from pyagent.wire.data.words import pack_words, unpack_words
 from pyagent.wire.errors import WireError
-from pyagent.wire.packed import P32, P64, pack, pack_all
-from pyagent.wire.words import pack_words, unpack_words
 
 VECTORS = {0: "00", 63: "3f", 64: "c000", -1: "7f", -64: "40", -65: "bf7f", 429389: "cd9a1a", 0x7FFFFFFF: "ffffffff07"}
 

@@ -25,9 +25,9 @@ from support import (
 )
 
 from pyagent.collectors.cpus import find_clusters
-from pyagent.collectors.libc import syscall_number
 from pyagent.collectors.perf.pmu import Pmu
-from pyagent.wire.frames import MAX_PERF_DATA_BYTES, Attrs, Frame, parse_frame
+from pyagent.linux.libc import syscall_number
+from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, Attrs, Frame, parse_frame
 
 pytestmark = pytest.mark.usefixtures("root")
 

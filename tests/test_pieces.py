@@ -8,12 +8,12 @@ from pathlib import Path
 
 from support import capture, frames_of
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.tools.functions import Profile
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.external import ExternalStreams
+from pyagent.apc.folder.reader import SavedCapture
 from pyagent.wire.catalogue import parse_events
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.external import ExternalStreams
-from pyagent.wire.packed import pack_all
+from pyagent.wire.data.packed import pack_all
 
 ANNOTATING = """
 import time

@@ -11,13 +11,13 @@ import pytest
 from decoding import decode_frames
 from support import ROOT, by_name, capture, events_file, failure, pyagent, write_tree
 
-from pyagent.agent.outbox import MAX_DROPPABLE_BYTES, Outbox
+from pyagent.agent.capture.outbox import MAX_DROPPABLE_BYTES, Outbox
 from pyagent.collectors.base import Chosen, Pace, now_ns
-from pyagent.collectors.poller import Poller
+from pyagent.collectors.polling.poller import Poller
 from pyagent.wire import notes
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.configuration import Choice
 from pyagent.wire.stream import Response
+from pyagent.wire.xml.configuration import Choice
 
 
 def board(busy, idle, traffic):

@@ -20,7 +20,7 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.wire.frames import Attrs, Frame, parse_frame
+from pyagent.wire.data.frames import Attrs, Frame, parse_frame
 
 RECORD = ("record", "localhost", "-o", "x.apc")
 

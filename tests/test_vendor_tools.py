@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from support import DATA, PYAGENT, ROOT, by_name, capture, failure, pyagent, wait_for, write_tree
 
-from pyagent.collectors.family import is_alive
-from pyagent.tools.explanation import explain_file
+from pyagent.linux.processes import is_alive
+from pyagent.tools.vendor.explanation import explain_file
 from pyagent.wire.errors import Failure
 
 BUILT = DATA / "tool-output"

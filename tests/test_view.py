@@ -28,8 +28,8 @@ from support import (
     require_program,
 )
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.tools.units import in_units
+from pyagent.apc.folder.reader import SavedCapture
+from pyagent.terminal.units import in_units
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "<a href='//x'>y</a>", "<img src=x onerror=alert(2)>", "&lt;b&gt;"]
 

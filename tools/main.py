@@ -40,7 +40,7 @@ def _run(arguments: list[str]) -> None:
         if name not in _HOST_COMMANDS:
             commands = ", ".join(_HOST_COMMANDS)
             raise Failure(f"there is no command {name!r}, only {commands}. To profile a program, put --app before it.")
-        command = importlib.import_module(f"pyagent.tools.{name}")
+        command = importlib.import_module(f"pyagent.tools.commands.{name}")
         gc.freeze()
         gc.enable()
     elif sys.platform == "linux":

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from pyagent.agent import apc
+from pyagent.apc.folder import FILES
 from pyagent.wire.errors import Failure, explain
 
 
 @contextlib.contextmanager
 def output_file(path: str, capture_folder: Path) -> Iterator[IO[bytes]]:
     """As private as a capture, and in its place only once it is whole. `-` is standard output."""
-    if Path(path).resolve() in ((capture_folder / name).resolve() for name in apc.FILES):
+    if Path(path).resolve() in ((capture_folder / name).resolve() for name in FILES):
         raise Failure(f"{path} is part of the capture; give another name")
     try:
         if path == "-":

@@ -1,1 +1,1 @@
-"""Bytes to typed messages and back. No sockets, no asyncio, no files."""
+"""Bytes to typed messages and back. No sockets, asyncio or files."""

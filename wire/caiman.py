@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyagent.wire import xmltext
 from pyagent.wire.errors import WireError
+from pyagent.wire.xml import xmltext
 
 NAME = "CAIMAN"
 PROTOCOL = 922

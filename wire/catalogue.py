@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from pyagent.wire import xmltext
 from pyagent.wire.errors import WireError
+from pyagent.wire.xml import xmltext
 
 MAX_SLOTS, MAX_COUNTER_SETS = 256, 256
 ACCELERATOR_MEANINGS = {

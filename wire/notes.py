@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pyagent.wire.data.times import MAX_TIME_NS
 from pyagent.wire.errors import WireError
-from pyagent.wire.times import MAX_TIME_NS
 
 Note = dict[str, Any]
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pyagent.collectors.base import read_text
 from pyagent.collectors.board.kinds import BUSY_TIME, GAUGE
 from pyagent.collectors.board.sensor import Sensor, scaled
+from pyagent.linux.files import read_text
 
 
 class Candidate(NamedTuple):

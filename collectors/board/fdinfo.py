@@ -6,11 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from pyagent.collectors.base import Gap, list_folder, now_ns, read_text
+from pyagent.collectors.base import Gap, now_ns
 from pyagent.collectors.board.device import Candidate, Device, driver_of
 from pyagent.collectors.board.kinds import BUSY_TIME
 from pyagent.collectors.board.sensor import Sensor
-from pyagent.collectors.family import all_pids
+from pyagent.linux.files import list_folder, read_text
+from pyagent.linux.processes import all_pids
 
 _NODES = {"gpu": "/dev/dri/", "npu": "/dev/accel/"}
 _KNOWN_TO_REPORT = ("adreno", "amdgpu", "i915", "msm", "panfrost", "panthor", "v3d", "xe")

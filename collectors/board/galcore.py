@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from pyagent.collectors.base import read_bytes, read_text
 from pyagent.collectors.board.device import Candidate, Device
 from pyagent.collectors.board.kinds import RATIO, RESETS, SPOT, Fraction
 from pyagent.collectors.board.sensor import Sensor, compatible, find, number_in
+from pyagent.linux.files import read_bytes, read_text
 
 DEBUGFS = "/sys/kernel/debug/gc"
 

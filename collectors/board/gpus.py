@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from pyagent.collectors.base import read_text
 from pyagent.collectors.board.device import Candidate, Device, devfreq_clock, driver_of
 from pyagent.collectors.board.kinds import BUSY_TIME, GAUGE, LONG_WINDOW, RATIO, SPOT, WINDOW, Fraction
 from pyagent.collectors.board.sensor import Sensor, compatible, find, interval_s, number_in, scaled, unless_suspended
+from pyagent.linux.files import read_text
 
 KGSL = "/sys/class/kgsl/kgsl-3d0"
 KERNEL_GPU = "/sys/kernel/gpu"

@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pyagent.collectors._ffi import ffi
-from pyagent.collectors.base import Gap, read_bytes
+from pyagent.collectors.base import Gap
 from pyagent.collectors.board.device import Candidate, Device
 from pyagent.collectors.board.kinds import SLEEP_TIME, SPOT, WINDOW, Sleep
 from pyagent.collectors.board.sensor import Sensor, compatible, number_in
+from pyagent.linux._ffi import ffi
+from pyagent.linux.files import read_bytes
 
 LIBRARY = "libqcnpuperf.so.1"
 SYSMON = "/sys/kernel/debug/sysmon_subsystem_stats/master_{}_stats"

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pyagent.collectors.base import Pace, Readings, list_folder, read_text
+from pyagent.collectors.base import Pace, Readings
 from pyagent.collectors.board.kinds import GAUGE
 from pyagent.collectors.board.sensor import Sensor, interval_s, unless_suspended
 from pyagent.collectors.polled import FileReader, Growth, Polled, PolledCollector
+from pyagent.linux.files import list_folder, read_text
 from pyagent.wire.catalogue import Counter
 
 CLASS = "/sys/class/hwmon"

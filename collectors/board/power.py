@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pyagent.collectors.base import Gap, read_text
+from pyagent.collectors.base import Gap
 from pyagent.collectors.board import hwmon, raspberry
 from pyagent.collectors.board.kinds import ENERGY, GAUGE, Joules
 from pyagent.collectors.board.sensor import FAST_HZ, ONLY, Namer, Sensor, compatible, find, nothing_found, scaled
 from pyagent.collectors.polled import Polled, PolledCollector
+from pyagent.linux.files import read_text
 from pyagent.wire.catalogue import RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE, Counter
 
 IIO = ("/sys/bus/i2c/drivers/ina3221x/*/iio:device*", "/sys/bus/i2c/drivers/ina3221x/*/iio_device")

@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from pyagent.collectors import libc
 from pyagent.collectors.base import Gap
 from pyagent.collectors.board.kinds import SPOT
 from pyagent.collectors.board.sensor import Sensor, number_in
+from pyagent.linux import libc
 
 PMIC_RAILS = (
     *("VDD_CORE", "3V3_SYS", "1V8_SYS", "1V1_SYS", "0V8_SW", "0V8_AON"),

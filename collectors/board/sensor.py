@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyagent.collectors.base import Gap, Pace, Readings, read_bytes, read_text
+from pyagent.collectors.base import Gap, Pace, Readings
 from pyagent.collectors.board.kinds import Kind, Scale
 from pyagent.collectors.polled import FileReader, Polled, Reader, why_unreadable
+from pyagent.linux.files import read_bytes, read_text
 from pyagent.wire.catalogue import KIND_ATTRIBUTE, SOURCE_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter
 
 FAST_HZ = 100

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from pyagent.collectors.base import Gap, read_text
+from pyagent.collectors.base import Gap
 from pyagent.collectors.board import hwmon, raspberry
 from pyagent.collectors.board.kinds import GAUGE
 from pyagent.collectors.board.sensor import ONLY, Namer, Sensor, compatible, find, nothing_found
 from pyagent.collectors.polled import Polled, PolledCollector
+from pyagent.linux.files import read_text
 from pyagent.wire.catalogue import Counter
 
 ZONES = "/sys/class/thermal/thermal_zone*"

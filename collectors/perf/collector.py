@@ -7,21 +7,9 @@ import mmap
 import os
 from collections.abc import Collection, Coroutine, Iterable, Sequence
 
-from pyagent.collectors.base import (
-    Board,
-    Chosen,
-    Collector,
-    Offer,
-    Pace,
-    Reader,
-    Run,
-    list_folder,
-    now_ns,
-    read_bytes,
-    read_text,
-)
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Pace, Reader, Run, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
-from pyagent.collectors.family import Family, all_pids
+from pyagent.collectors.family import Family
 from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
@@ -31,9 +19,11 @@ from pyagent.collectors.perf.opened import OpenEvents
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.collectors.perf.ring import Ring
 from pyagent.collectors.perf.tracefs import find_tracefs
-from pyagent.wire import perf
+from pyagent.linux.files import list_folder, read_bytes, read_text
+from pyagent.linux.processes import all_pids
+from pyagent.wire.data import perf
+from pyagent.wire.data.frames import Attrs, attrs_frame
 from pyagent.wire.errors import Failure
-from pyagent.wire.frames import Attrs, attrs_frame
 
 _RING_BYTES = 4 << 20
 _ATTACH_ATTEMPTS = 3

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pyagent.collectors.base import Run
 from pyagent.collectors.perf.ring import Ring
-from pyagent.wire import perf
-from pyagent.wire.frames import MAX_PERF_DATA_BYTES, perf_data_frame
-from pyagent.wire.mappings import parse_mmap2
-from pyagent.wire.packed import MAX_PACKED_BYTES, pack_all
+from pyagent.wire.data import perf
+from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, perf_data_frame
+from pyagent.wire.data.mappings import parse_mmap2
+from pyagent.wire.data.packed import MAX_PACKED_BYTES, pack_all
 
 _WORTH_IMPORTING_NUMPY_BYTES = 128 << 10  # a batch this large shows a rate at which the import soon pays
 _AS_COSTLY_AS_THE_IMPORT_BYTES = 2 << 20  # but a short burst is cheaper to pack without it
@@ -81,7 +81,7 @@ class Drain:
 
     async def _import_numpy(self) -> None:
         # On another thread: from an SD card this takes longer than a busy ring lasts.
-        self._pack_bulk = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.words")).pack_in_pieces
+        self._pack_bulk = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.data.words")).pack_in_pieces
         for cpu, records in self._backlog:
             self._send(cpu, records)
         self._backlog, self._backlog_bytes = [], 0

@@ -5,9 +5,9 @@ import os
 import sys
 from typing import NamedTuple
 
-from pyagent.collectors import libc
-from pyagent.collectors.base import read_text
-from pyagent.wire.perf import CLOCK_MONOTONIC_RAW, Attr, EventType, Flag, Software
+from pyagent.linux import libc
+from pyagent.linux.files import read_text
+from pyagent.wire.data.perf import CLOCK_MONOTONIC_RAW, Attr, EventType, Flag, Software
 
 ANY = -1  # as a thread: every thread on the CPU. As a CPU: wherever the thread runs
 USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV

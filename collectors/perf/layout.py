@@ -7,8 +7,8 @@ from pyagent.collectors.base import Chosen, Sampling
 from pyagent.collectors.perf import tracefs
 from pyagent.collectors.perf.event import USER_ONLY, Access
 from pyagent.collectors.perf.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH, PerfOffer
-from pyagent.wire import perf
-from pyagent.wire.perf import Attr, EventType, Flag, Read, Sample, Software
+from pyagent.wire.data import perf
+from pyagent.wire.data.perf import Attr, EventType, Flag, Read, Sample, Software
 
 _EVERY_SAMPLE = Sample.TIME | Sample.STREAM_ID | Sample.IDENTIFIER
 _READ_FORMAT = Read.TIME_ENABLED | Read.TIME_RUNNING | Read.ID

@@ -8,7 +8,7 @@ from pyagent.collectors.perf import tracefs
 from pyagent.collectors.perf.event import Access
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.wire.catalogue import Counter, slots
-from pyagent.wire.perf import Software
+from pyagent.wire.data.perf import Software
 
 SCHED_SWITCH = "sched/sched_switch"
 # These happen only inside the kernel, so with the kernel excluded they would count a false 0.

@@ -10,7 +10,7 @@ from pyagent.collectors.base import Gap, Readings
 from pyagent.collectors.perf import event
 from pyagent.collectors.perf.layout import Planned
 from pyagent.collectors.perf.ring import Ring
-from pyagent.wire import perf
+from pyagent.wire.data import perf
 from pyagent.wire.errors import Failure
 
 _TAKEN = Gap("the PMU has no free counter for it; ask for fewer, or end the other profiler")

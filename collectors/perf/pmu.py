@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Mapping
 
-from pyagent.collectors.base import list_folder, read_text
 from pyagent.collectors.cpus import GENERIC_CLUSTER
 from pyagent.collectors.perf import event
-from pyagent.wire.documents import Cluster
-from pyagent.wire.perf import Attr, EventType, Flag
+from pyagent.linux.files import list_folder, read_text
+from pyagent.wire.data.perf import Attr, EventType, Flag
+from pyagent.wire.xml.documents import Cluster
 
 NO_PMU = "the kernel shows no PMU; on a board enable it in the device tree, in a virtual machine pass it through"
 

@@ -6,9 +6,10 @@ import struct
 import time
 from collections.abc import Iterable
 
-from pyagent.collectors.base import Run, list_folder, read_bytes
-from pyagent.wire.frames import Attrs, attrs_frame
-from pyagent.wire.mappings import parse_maps
+from pyagent.collectors.base import Run
+from pyagent.linux.files import list_folder, read_bytes
+from pyagent.wire.data.frames import Attrs, attrs_frame
+from pyagent.wire.data.mappings import parse_maps
 
 _GNU_BUILD_ID_NOTE = struct.pack("=I4s", 3, b"GNU")
 

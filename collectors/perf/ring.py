@@ -5,11 +5,11 @@ import mmap
 import os
 from typing import Any
 
-from pyagent.collectors._ffi import ffi
-from pyagent.collectors.base import read_text
 from pyagent.collectors.perf import event
+from pyagent.linux._ffi import ffi
+from pyagent.linux.files import read_text
+from pyagent.wire.data.perf import MAX_RECORD_BYTES, Attr
 from pyagent.wire.errors import Failure
-from pyagent.wire.perf import MAX_RECORD_BYTES, Attr
 
 _HEAD_AT, _TAIL_AT = 1024, 1032
 _ACQUIRE, _RELEASE = 2, 3

@@ -3,9 +3,9 @@
 import functools
 import os
 
-from pyagent.collectors import libc
-from pyagent.collectors.base import read_bytes
-from pyagent.wire.perf import parse_format
+from pyagent.linux import libc
+from pyagent.linux.files import read_bytes
+from pyagent.wire.data.perf import parse_format
 
 _MOUNT_POINTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 _FSCONFIG_CMD_CREATE = 6

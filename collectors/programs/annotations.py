@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pyagent.collectors.base import Reader, Run
 from pyagent.collectors.programs.inlet import Connection, Inlet, listeners, tcp_listeners
 from pyagent.collectors.programs.stream import Stream
-from pyagent.wire import annotate
+from pyagent.wire.programs import annotate
 
 MAX_CONNECTIONS = 4096  # Arm's library makes one for each thread
 _BATCH_BYTES = 2048  # a worker sends each region alone, and a socket holds only about 270 packets

@@ -11,13 +11,13 @@ from pyagent.collectors.programs.inlet import Connection, Inlet, listeners
 from pyagent.collectors.programs.keeper import keep_open
 from pyagent.collectors.programs.sender import hasten_sender
 from pyagent.collectors.programs.stream import Stream
-from pyagent.wire import armnn
-from pyagent.wire.armnn import Packet
-from pyagent.wire.armnn_graph import Graph
 from pyagent.wire.catalogue import Counter
+from pyagent.wire.data.frames import CORE_KEY, TIME_KEY, counters_frame
+from pyagent.wire.data.packed import pack_all
 from pyagent.wire.errors import WireError
-from pyagent.wire.frames import CORE_KEY, TIME_KEY, counters_frame
-from pyagent.wire.packed import pack_all
+from pyagent.wire.programs import armnn
+from pyagent.wire.programs.armnn import Packet
+from pyagent.wire.programs.armnn_graph import Graph
 
 MAX_CONNECTIONS = 128
 MAX_STRUCTURE_BYTES = 8 << 20  # for each program

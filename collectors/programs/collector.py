@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pyagent.collectors.base import Board, Chosen, Collector, Offer, Reader, Run
 from pyagent.collectors.programs.annotations import AnnotationHub
 from pyagent.collectors.programs.armnn import ArmnnHub
-from pyagent.wire.armnn import BUILT_IN_COUNTERS
+from pyagent.wire.programs.armnn import BUILT_IN_COUNTERS
 
 
 class ProgramSockets:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
-from pyagent.collectors import libc
+from pyagent.linux import libc
 
 MAX_BYTES_PER_S = 64 << 20  # from one connection; beyond it the connection is made to wait
 _BURST_BYTES = 8 << 20

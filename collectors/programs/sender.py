@@ -7,7 +7,7 @@ microseconds at a time.
 import contextlib
 import os
 
-from pyagent.collectors.base import list_folder, read_bytes
+from pyagent.linux.files import list_folder, read_bytes
 
 
 def hasten_sender(pid: int, sent_bytes: int) -> None:

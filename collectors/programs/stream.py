@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from pyagent.collectors.base import Output, Reader
-from pyagent.wire.frames import CLOSE_STREAM, Frame, build_frame
-from pyagent.wire.packed import pack
+from pyagent.wire.data.frames import CLOSE_STREAM, Frame, build_frame
+from pyagent.wire.data.packed import pack
 
 _SHARE_WHEN_CROWDED_BYTES = 256 << 10
 

@@ -6,7 +6,7 @@ import pytest
 import roots
 from support import require_isolation
 
-from pyagent.collectors.libc import enter_namespace
+from pyagent.linux.libc import enter_namespace
 
 
 @pytest.fixture(scope="session")

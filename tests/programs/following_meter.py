@@ -12,8 +12,8 @@ import time
 
 import numpy as np
 
-from pyagent.agent.admission import Admission
-from pyagent.tools import daq_server
+from pyagent.link.admission import Admission
+from pyagent.tools.meters import server
 from pyagent.tools.meters.base import Burst
 from pyagent.wire.caiman import Layout, shunt_columns
 
@@ -53,5 +53,5 @@ class FollowingMeter:
 
 time.perf_counter_ns = lambda: round(raw_ns() * (1 - 40e-6)) + 7 * 10**12
 if IS_PLAIN:
-    daq_server._Client.note = lambda *_: None
-asyncio.run(daq_server.DaqServer(FollowingMeter(), Admission([])).serve(None, 8081))
+    server._Client.note = lambda *_: None
+asyncio.run(server.DaqServer(FollowingMeter(), Admission([])).serve(None, 8081))

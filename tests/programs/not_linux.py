@@ -41,7 +41,7 @@ del asyncio.SelectorEventLoop.add_signal_handler
 for module, names in LACKING.items():
     for name in names.split():
         delattr(module, name)
-sys.modules.update(dict.fromkeys(["uvloop", "fcntl", "termios", "resource", "pwd", "grp", "pyagent.collectors.libc"]))
+sys.modules.update(dict.fromkeys(["uvloop", "fcntl", "termios", "resource", "pwd", "grp", "pyagent.linux.libc"]))
 sys.platform = "darwin"
 sys.addaudithook(refuse_linuxs_files)
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyagent.tools.curves import with_values
+from pyagent.apc.analysis.curves import with_values
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.records import pid_of, tid_of
+from pyagent.apc.decode.series import Series
 from pyagent.tools.exports.events import Events, all_events
-from pyagent.tools.functions import Profile
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.records import pid_of, tid_of
-from pyagent.wire.decode.series import Series
 from pyagent.wire.text import printable
 
 _HEADER = "kind,name,time_s,duration_s,value,unit,core,pid,tid\r\n"

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.tools.network_titles import titled
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.records import Mask, pid_of, tid_of
-from pyagent.wire.decode.spans import concatenated
-from pyagent.wire.words import Words
+from pyagent.apc.analysis.network_titles import titled
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.records import Mask, pid_of, tid_of
+from pyagent.apc.decode.spans import concatenated
+from pyagent.wire.data.words import Words
 
 
 class Events(NamedTuple):

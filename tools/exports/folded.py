@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyagent.tools.functions import Profile
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.records import tid_of
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.records import tid_of
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pyagent.tools.curves import Curve, Curves
+from pyagent.apc.analysis.curves import Curve, Curves
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.records import pid_of, tid_of
 from pyagent.tools.exports.events import Events, all_events
 from pyagent.tools.exports.protobuf import Rows, field, message_rows, number_rows, side_by_side
-from pyagent.tools.functions import Profile
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.records import pid_of, tid_of
+from pyagent.wire.data.words import Words
 from pyagent.wire.text import describe_losses, printable
-from pyagent.wire.words import Words
 
 _PACKET = 1
 _TIMESTAMP, _SEQUENCE, _EVENT, _INTERNED, _FLAGS, _TRACK, _SAMPLE = 8, 10, 11, 12, 13, 60, 66  # of a packet

@@ -1,10 +1,10 @@
 """Which chart each counter is drawn in, and how."""
 
-from pyagent.tools.board_summary import lengths_s
-from pyagent.tools.curves import Curve
+from pyagent.apc.analysis.board_summary import lengths_s
+from pyagent.apc.analysis.curves import Curve
+from pyagent.apc.decode.contents import Contents
 from pyagent.tools.viewer.pieces import Json, Times
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.decode.contents import Contents
 from pyagent.wire.text import printable
 
 _LEVELS = {

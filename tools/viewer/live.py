@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.agent import apc
-from pyagent.tools.curves import Curves
-from pyagent.tools.functions import Profile
-from pyagent.tools.subscription import Subscription
+from pyagent.apc.analysis.curves import Curves
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.locations import SampleTable
+from pyagent.apc.decode.timeline import Timeline
+from pyagent.apc.folder import CAPTURED, EVENTS
+from pyagent.tools.remote.subscription import Subscription
 from pyagent.tools.viewer.pieces import Piece, encode_piece
 from pyagent.tools.viewer.scene import samples, scene
 from pyagent.tools.viewer.server import PageServer
 from pyagent.wire.catalogue import parse_events
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.locations import SampleTable
-from pyagent.wire.decode.timeline import Timeline
-from pyagent.wire.documents import parse_captured
 from pyagent.wire.errors import Failure
 from pyagent.wire.notes import CodeFile
 from pyagent.wire.stream import Message, Response
+from pyagent.wire.xml.documents import parse_captured
 
 LIVE_RATE_MS = 100
 WINDOW_NS = 300 * 10**9
@@ -46,7 +46,7 @@ class LiveBoard:
         self._server = server
         self._symbols_folder = symbols_folder
         documents = subscription.documents
-        self._capture = Contents(parse_captured(documents[apc.CAPTURED]), parse_events(documents[apc.EVENTS]), True)
+        self._capture = Contents(parse_captured(documents[CAPTURED]), parse_events(documents[EVENTS]), True)
         self._curves = Curves()
         self._window: collections.deque[_Stretch] = collections.deque()
         self._window_bytes = self._oldest_ns = 0

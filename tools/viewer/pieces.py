@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyagent.wire.data.words import Words
 from pyagent.wire.errors import Failure
-from pyagent.wire.words import Words
 
 Json = dict[str, Any]
 Piece = list[bytes | memoryview]

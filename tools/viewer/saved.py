@@ -3,9 +3,9 @@
 import base64
 import zlib
 
-from pyagent.agent.apc.reader import SavedCapture
-from pyagent.tools.curves import Curves
-from pyagent.tools.functions import Profile
+from pyagent.apc.analysis.curves import Curves
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.folder.reader import SavedCapture
 from pyagent.tools.output_file import output_file
 from pyagent.tools.viewer.html import DATA_PLACE, page_html
 from pyagent.tools.viewer.pieces import Piece, encode_piece

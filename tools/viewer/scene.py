@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pyagent.tools.curves import Curves
-from pyagent.tools.functions import Profile
-from pyagent.tools.network_titles import titled
+from pyagent.apc.analysis.curves import Curves
+from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.network_titles import titled
+from pyagent.apc.decode.contents import Contents
+from pyagent.apc.decode.inferences import Network
+from pyagent.apc.decode.records import tid_of
+from pyagent.apc.decode.spans import concatenated
+from pyagent.apc.decode.timeline import Timeline
 from pyagent.tools.viewer.charts import line
 from pyagent.tools.viewer.pieces import Json, Times
-from pyagent.wire.decode.contents import Contents
-from pyagent.wire.decode.inferences import Network
-from pyagent.wire.decode.records import tid_of
-from pyagent.wire.decode.spans import concatenated
-from pyagent.wire.decode.timeline import Timeline
+from pyagent.wire.data.words import Words
 from pyagent.wire.text import describe_exit, describe_losses, printable
-from pyagent.wire.words import Words
 
 _WORK = "Inferences and regions"
 

@@ -1,0 +1,58 @@
+"""`-o`: one capture, straight to disk."""
+
+import asyncio
+import contextlib
+import logging
+import shlex
+import time
+
+from pyagent.agent.capture.capture import Capture, captured_xml
+from pyagent.agent.logs import KeptLog
+from pyagent.agent.process import Inherited
+from pyagent.agent.settings import Settings
+from pyagent.agent.signals import on_ending_signal
+from pyagent.apc.folder import CAPTURED, COUNTERS, EVENTS
+from pyagent.apc.folder.writer import CaptureWriter, destination
+from pyagent.wire.errors import Failure
+from pyagent.wire.stream import Message
+from pyagent.wire.xml.documents import stamp_captured
+
+log = logging.getLogger(__name__)
+
+
+async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -> None:
+    options, session, inventory = settings.options, settings.session, settings.first_inventory
+    selection = inventory.select(settings.choices)
+    capture = Capture(options, inherited, session, inventory, selection)
+    if not options.no_symbols:
+        capture.track_mapped_files()
+    on_ending_signal(inherited, capture.stop)
+    documents = {
+        CAPTURED: stamp_captured(captured_xml(options, session, inventory, selection), int(time.time()), local=True),
+        COUNTERS: inventory.counters_xml(options.is_system_wide),
+        EVENTS: inventory.events_xml(),
+    }
+    with contextlib.closing(CaptureWriter(destination(name), documents)) as writer:
+
+        async def write(messages: list[Message]) -> None:
+            await asyncio.to_thread(writer.write, messages)  # an SD card can block for seconds
+
+        if not (options.has_target or session.command or session.duration_s):
+            log.info("capturing the whole system; Ctrl-C ends it")
+        with writer.capturing(), (kept_log := KeptLog()).keeping(options.capture_log):
+            await capture.run(write)
+            writer.write(kept_log.messages())
+        if capture.mapped_files:
+            await _add_names(writer, capture, settings.container_roots)
+    log.info("saved. Next: pyagent report %s", shlex.quote(writer.path))
+
+
+async def _add_names(writer: CaptureWriter, capture: Capture, roots: list[str]) -> None:
+    from pyagent.apc.folder.reader import SavedCapture
+    from pyagent.apc.symbols.worker import find_names
+
+    wanted = await asyncio.to_thread(lambda: SavedCapture(writer.path, only_perf=True).timeline.sampled_offsets())
+    try:
+        writer.note(await find_names(wanted, capture.mapped_files, roots))
+    except Failure as error:
+        log.warning("%s", error)

@@ -1,0 +1,1 @@
+"""Serving clients: the server, sessions and their roles, joining, and being discovered."""

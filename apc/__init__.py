@@ -1,0 +1,1 @@
+"""A capture as data: its folder, decoding, function names and analysis."""

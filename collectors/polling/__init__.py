@@ -1,0 +1,1 @@
+"""The threads that read polled sources on time, and the encoding of what they read."""

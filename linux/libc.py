@@ -1,0 +1,84 @@
+"""The system calls that Python's standard library lacks."""
+
+import errno
+import os
+import struct
+from typing import Any
+
+from pyagent.linux._ffi import ffi
+
+POINTER_BYTES = struct.calcsize("P")
+
+_MACHINE = os.uname().machine
+_SYSCALLS = {
+    "perf_event_open": (241, 364, 298, 336),
+    "fsopen": (430,) * 4,
+    "fsconfig": (431,) * 4,
+    "fsmount": (432,) * 4,
+}
+_libc: Any = ffi.dlopen(None)
+_CLOCK_MONOTONIC = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return result
+
+
+def _argument(value: int | bytes | bytearray) -> Any:
+    if isinstance(value, int):
+        return ffi.cast("long", value)
+    return ffi.new("char[]", value) if isinstance(value, bytes) else ffi.from_buffer(value)
+
+
+def syscall_number(name: str, machine: str, pointer_bytes: int) -> int:
+    """It follows the process, not the kernel: Raspberry Pi OS runs 32-bit programs on a 64-bit kernel."""
+    generic, arm, x86_64, x86 = _SYSCALLS[name]
+    if machine.startswith(("arm", "aarch64")):
+        return generic if pointer_bytes == 8 else arm
+    if machine == "x86_64" or machine.endswith("86"):
+        return x86_64 if pointer_bytes == 8 else x86
+    if machine.startswith(("riscv", "loongarch")):
+        return generic
+    raise OSError(errno.ENOSYS, f"not supported on {machine}")
+
+
+def syscall(name: str, *arguments: int | bytes) -> int:
+    number = syscall_number(name, _MACHINE, POINTER_BYTES)
+    return _checked(_libc.syscall(number, *map(_argument, arguments)))
+
+
+def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
+    return _checked(_libc.ioctl(fd, request, _argument(argument)))
+
+
+def enter_namespace(fd: int) -> None:
+    """For the calling thread."""
+    _checked(_libc.setns(fd, 0))
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands each batch's buffers back to the kernel, and the next batch faults them in again."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 6 << 20)
+
+
+class Timer:
+    """A timerfd: steady against steps of the wall clock, and it counts the ticks that nobody waited for."""
+
+    def __init__(self, blocking: bool = True) -> None:
+        self.fd = _checked(_libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC | (0 if blocking else os.O_NONBLOCK)))
+
+    def set(self, delay_ns: int, period_ns: int = 0) -> None:
+        """A delay of 0 turns the timer off."""
+        _checked(_libc.timerfd_settime(self.fd, 0, (*divmod(period_ns, 10**9), *divmod(delay_ns, 10**9)), ffi.NULL))
+
+    def wait(self) -> int:
+        """The number of ticks since the last wait."""
+        return int.from_bytes(os.read(self.fd, 8), "little")
+
+    def close(self) -> None:
+        os.close(self.fd)

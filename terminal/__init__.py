@@ -1,0 +1,1 @@
+"""What the agent and the host commands share at a terminal: flags, tables, units and progress."""

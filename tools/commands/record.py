@@ -1,0 +1,135 @@
+"""`pyagent record`: saves a capture from each of some agents, pyagent or gatord."""
+
+import argparse
+import asyncio
+import contextlib
+import re
+import shlex
+import time
+from collections.abc import Callable, Sequence
+
+from pyagent.apc.folder.writer import CaptureWriter, destination
+from pyagent.terminal.arguments import Parser
+from pyagent.terminal.console import Console, on_interrupt
+from pyagent.terminal.units import in_units
+from pyagent.tools.remote.subscription import Subscription, add_capture_flags
+from pyagent.wire.errors import Failure
+from pyagent.wire.notes import Note
+from pyagent.wire.stream import Message
+from pyagent.wire.text import describe_losses
+
+_LIVE_RATE_MS = 500
+_STRAGGLERS_S = 4  # less than an agent waits for an idle owner
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("pyagent record", "Record from pyagent or gatord, or join a running capture. Ctrl-C ends it.")
+    add = parser.add_argument
+    add("agents", metavar="HOST[:PORT]", nargs="+", help="a board's name or address, or `uds` for the Unix socket")
+    add("-o", "--output", metavar="X.apc", required=True, help="the folder to save it in; for several, X-HOST.apc")
+    add_capture_flags(parser)
+    asyncio.run(_Run(parser.parse_args(arguments)).record())
+
+
+class _Run:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._console = Console()
+        self._is_several = len(options.agents) > 1
+        stem = re.sub(r"(?i)(\.apc)?[/\\]*$", "", options.output)
+        paths = [stem + re.sub(r"[^\w.-]+", "_", f"-{agent}.apc") for agent in options.agents]
+        if len({path.casefold() for path in paths}) < len(paths):
+            raise Failure("a board is named twice; give each once")
+        self._recordings = {
+            agent: _Recording(agent, path if self._is_several else options.output, options, self._voice(agent))
+            for agent, path in zip(options.agents, paths, strict=True)
+        }
+        self._awaited = set(options.agents)
+        self._all_are_ready = asyncio.Event()
+        self._is_interrupted = False
+
+    def _voice(self, agent: str) -> Callable[[str], None]:
+        return lambda text: self._console.say(f"{agent}: {text}" if self._is_several else text)
+
+    async def record(self) -> None:
+        with contextlib.closing(self._console):
+            were_saved = await asyncio.gather(*map(self._record, self._recordings))
+        if failed := [agent for agent, was_saved in zip(self._recordings, were_saved, strict=True) if not was_saved]:
+            raise Failure(f"{len(failed)} of {len(were_saved)} boards failed: {', '.join(failed)}")
+
+    async def _record(self, agent: str) -> bool:
+        recording = self._recordings[agent]
+        try:
+            with contextlib.closing(recording.subscription):
+                try:
+                    await recording.subscription.set_up(_LIVE_RATE_MS)
+                finally:
+                    self._awaited.remove(agent)
+                    if not self._awaited:
+                        self._all_are_ready.set()
+                asyncio.get_running_loop().call_later(_STRAGGLERS_S, self._all_are_ready.set)
+                await self._all_are_ready.wait()
+                if self._is_interrupted:
+                    raise Failure("interrupted before it began")
+                on_interrupt(self._stop)
+                await recording.save(lambda: self._console.progress(self._describe))
+        except Failure as error:
+            if not self._is_several:
+                raise
+            self._voice(agent)(str(error))
+            return False
+        return True
+
+    def _stop(self) -> None:
+        self._is_interrupted = True
+        for recording in self._recordings.values():
+            recording.subscription.stop()
+
+    def _describe(self) -> str:
+        begun = [each for each in self._recordings.values() if each.subscription.began_at is not None]
+        seconds = time.monotonic() - min(each.subscription.began_at or 0 for each in begun)
+        lost = {cause: sum(each.lost.get(cause, 0) for each in begun) for other in begun for cause in other.lost}
+        losses = f", lost {describe_losses(lost)}" if all(each.subscription.hello for each in begun) else ""
+        size, boards = in_units(sum(each.data_bytes for each in begun), "B"), f" {len(begun)} boards" * (len(begun) > 1)
+        return f"recording{boards}: {seconds:.0f} s, {size}{losses}. Ctrl-C ends it."
+
+
+class _Recording:
+    def __init__(self, agent: str, output: str, options: argparse.Namespace, say: Callable[[str], None]) -> None:
+        self.subscription = Subscription(agent, options, say)
+        self.data_bytes = 0
+        self.lost: dict[str, int] = {}
+        self._lost_before: dict[str, int] = {}
+        self._path = destination(output)
+        self._say = say
+
+    async def save(self, on_progress: Callable[[], None]) -> None:
+        def on_frame(message: Message) -> None:
+            writer.write([message])
+            self.data_bytes = writer.data_bytes
+            if self.subscription.began_at is not None:
+                on_progress()
+
+        def on_note(note: Note) -> None:
+            writer.note(note)
+            if note["type"] == "joined":
+                self._lost_before = note["lost"]
+            elif note["type"] == "lost":
+                self.lost[note["cause"]] = note["count"] - self._lost_before.get(note["cause"], 0)
+
+        with contextlib.closing(CaptureWriter(self._path, self.subscription.documents)) as writer:
+            with writer.capturing():
+                await self.subscription.stream(on_frame, on_note)
+            await self._finish(writer)
+
+    async def _finish(self, writer: CaptureWriter) -> None:
+        from pyagent.apc.folder.reader import SavedCapture
+
+        capture = await asyncio.to_thread(SavedCapture, self._path, only_perf=True)  # other boards are still sending
+        if self.subscription.gives_names:
+            try:
+                for note in await self.subscription.names(await asyncio.to_thread(capture.timeline.sampled_offsets)):
+                    writer.note(note)
+            except Failure as error:
+                self._say(f"function names are missing: {error}. `pyagent report --symbols DIR` can add them.")
+        size, lost = in_units(writer.data_bytes, "B"), describe_losses(capture.lost())
+        self._say(f"saved {size}, lost {lost}. Next: pyagent report {shlex.quote(self._path)}")

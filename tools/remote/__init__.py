@@ -1,0 +1,1 @@
+"""Agents on other machines: finding them, and reading their captures."""

@@ -1,0 +1,1 @@
+"""A capture's summary as text, beside a baseline, and as a gate for CI."""

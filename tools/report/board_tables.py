@@ -1,0 +1,54 @@
+"""The report's tables of accelerators and power."""
+
+from collections.abc import Iterator, Sequence
+
+from pyagent.apc.analysis.summary import Summary
+from pyagent.terminal.table import table
+from pyagent.terminal.units import in_units
+from pyagent.wire.text import printable
+
+
+def sections(summary: Summary) -> Iterator[str]:
+    if accelerators := summary["accelerators"]:
+        headings = ("<Accelerator", "Mean", "Max", "Clock", "Window", "<Meaning")
+        remarks = [printable(remark) for each in accelerators for remark in _remarks(each)]
+        yield "\n".join([table(headings, map(_accelerator_row, accelerators)), *remarks])
+    if rails := [counter for counter in summary["counters"] if "energy_j" in counter]:
+        rows = [_rail_row(rail, summary["duration_s"], summary["idle_power_w"].get(rail["name"])) for rail in rails]
+        if total := summary["power_total"]:
+            basis = f"{total['rails'][0]} alone, which holds the others"
+            basis = (
+                basis if total["is_board_input"] else f"the sum of {len(total['rails'])} rails; the board draws more"
+            )
+            rows.append(("total", "", in_units(total["mean_w"], "W"), "", in_units(total["energy_j"], "J"), basis))
+        lines = [table(("<Rail", "Idle", "Mean", "Max", "Energy", "<"), rows)]
+        if aligned := summary["meter_alignment"]:
+            lines.append(
+                f"The meter is aligned to within {in_units(aligned['uncertainty_s'], 's')}, by {aligned['method']}."
+            )
+        yield "\n".join(lines)
+
+
+def _accelerator_row(each: Summary) -> Sequence[str]:
+    figures = (("mean", "%"), ("max", "%"), ("clock_hz", "Hz"), ("window_s", "s"))
+    return each["name"], *(in_units(each[name], unit) for name, unit in figures), each["explanation"]
+
+
+def _remarks(each: Summary) -> Iterator[str]:
+    if each.get("busy_at_most") is None:
+        return
+    name, at_most = each["name"].removesuffix("_awake"), in_units(each["busy_at_most"], "%")
+    if each["busy_at_least"] is not None:
+        at_least = in_units(each["busy_at_least"], "%")
+        yield f"{name} was busy at most {at_most} of the time, and at least {at_least} while the model ran."
+    elif each["busy_at_most"] > 0:
+        yield f"{name} was busy at most {at_most} of the time. For a lower bound, give a detailed --benchmark FILE."
+    if each["awake_when_idle"]:
+        yield f"{name} read awake even when idle, so that upper bound says nothing: something holds it out of sleep."
+
+
+def _rail_row(rail: Summary, duration_s: float, idle_w: float | None) -> Sequence[str]:
+    is_partial = 0 < rail["covered_s"] < 0.95 * duration_s
+    remark = f"over only {in_units(rail['covered_s'], 's')} of the capture" if is_partial else ""
+    watts = (in_units(value, "W") for value in (idle_w, rail["mean"], rail["max"]))
+    return rail["name"], *watts, in_units(rail["energy_j"], "J"), remark

@@ -1,0 +1,104 @@
+"""`report --fail-if`: conditions on the figures of `--json`, for CI."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pyagent.apc.analysis.summary import Summary
+from pyagent.wire.errors import Failure
+from pyagent.wire.text import describe_exit
+from pyagent.wire.xml.configuration import suggestion
+
+MAX_CHARACTERS = 1000
+
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "j": 1, "mj": 1e-3, "uj": 1e-6, "kb": 1e3, "mb": 1e6, "gb": 1e9}
+_QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])(\d+\.?\d*) ?({"|".join(_UNITS)})\b""", re.IGNORECASE)
+
+
+class Condition:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        plain = _QUANTITY.sub(lambda found: found[1] or repr(float(found[2]) * _UNITS[found[3].lower()]), text.strip())
+        try:
+            if len(text) > MAX_CHARACTERS:
+                raise ValueError
+            self._tree = ast.parse(plain, mode="eval").body
+        except (SyntaxError, ValueError, MemoryError, RecursionError):
+            self._tree = ast.Constant(None)
+        if not isinstance(self._tree, ast.Compare | ast.BoolOp):
+            raise ValueError(f"{text[:80]!r} is not a comparison such as 'regions.predict.p99_s > 5ms'")
+
+    def complaint(self, summary: Summary) -> str:
+        """Empty if it does not hold. Every figure in it must exist, whatever the others say."""
+        self._summary, self._seen = summary, dict[str, Any]()
+        try:
+            holds = self._value(self._tree)
+        except (Failure, TypeError, ArithmeticError, RecursionError) as error:
+            return f"{self.text} cannot be checked: {error}"
+        return f"{self.text} ({', '.join(f'{name} is {value}' for name, value in self._seen.items())})" if holds else ""
+
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=int() | float() | str() as constant):
+                return constant
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return -self._value(operand)
+            case ast.BoolOp(op=op, values=values):
+                return (all if isinstance(op, ast.And) else any)([self._value(each) for each in values])
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self._value(left) + 0, self._value(right) + 0)
+            case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
+                sides = [self._value(each) for each in (left, *others)]
+                return all(_OPERATORS[type(op)](*pair) for op, *pair in zip(ops, sides, sides[1:], strict=False))
+        figure = self._seen[ast.unparse(node)] = self._look_up(node)
+        if figure is None or isinstance(figure, list | dict):
+            raise Failure(f"{ast.unparse(node)} is {'unknown in this capture' if figure is None else 'not one figure'}")
+        return figure
+
+    def _look_up(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(id=name):
+                return _member(self._summary, name, "the report")
+            case ast.Attribute(value=owner, attr=name):
+                return _member(self._look_up(owner), name, ast.unparse(owner))
+            case ast.Subscript(value=owner, slice=ast.Constant(value=int() | str() as key)):
+                return _member(self._look_up(owner), key, ast.unparse(owner))
+        raise Failure(f"{ast.unparse(node)} is not a figure, a number or arithmetic")
+
+
+def _member(owner: Any, key: str | int, label: str) -> Any:
+    """A list's entries are found by place or by name. A lone network stands for its list."""
+    if isinstance(owner, list):
+        if isinstance(key, int) and key < len(owner):
+            return owner[key]
+        named = [each for each in owner if isinstance(each, dict) and "name" in each]
+        if len(matches := [each for each in named if each["name"] == key]) > 1:
+            raise Failure(f"{label} has several called {key}; give its place, as in {label}[0]")
+        owner = owner[0] if len(owner) == 1 and not named else {each["name"]: each for each in named + matches}
+    if not isinstance(owner, dict) or key not in owner:
+        names = [name for name in owner if isinstance(name, str)] if isinstance(owner, dict) else []
+        raise Failure(f"{label} has no {key}. {suggestion(str(key), names)}".strip())
+    return owner[key]
+
+
+def complaints(summary: Summary, conditions: Sequence[Condition]) -> Iterator[str]:
+    for label, each in (("", summary), ("baseline's ", summary.get("baseline"))):
+        if each and not each["complete"]:
+            yield f"the {label}capture was cut short"
+        if each and each["app_exit"] and not each["app_ended_by_agent"]:
+            yield f"the {label}program {describe_exit(each['app_exit'], ended_by_agent=False)}"
+    yield from filter(None, (condition.complaint(summary) for condition in conditions))

@@ -1,0 +1,1 @@
+"""A capture's binary data: frames, packed integers and perf records."""

@@ -1,0 +1,47 @@
+"""Executable mappings, from MMAP2 records and from /proc/PID/maps."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pyagent.wire.data import perf
+from pyagent.wire.notes import JIT_PATH, CodeFile
+from pyagent.wire.text import decode
+
+_MAPS_LINE = re.compile(
+    rb"^([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. ([0-9a-f]{1,16}) \S+ (\d{1,19}) *(.*)$", re.MULTILINE
+)
+_ANONYMOUS = ("//anon", "[anon", "[heap", "[stack", "/memfd:", "/dev/zero")
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    file: CodeFile
+
+
+def _mapping(pid: int, start: int, end: int, offset: int, file: CodeFile) -> Mapping:
+    if not file.path or file.path.startswith(_ANONYMOUS):
+        return Mapping(start, end, start, CodeFile(JIT_PATH, pid=pid))
+    return Mapping(start, end, offset, file)
+
+
+def parse_maps(pid: int, text: bytes) -> Iterator[Mapping]:
+    for start, end, offset, inode, path in _MAPS_LINE.findall(text):
+        yield _mapping(pid, int(start, 16), int(end, 16), int(offset, 16), CodeFile(decode(path), inode=int(inode)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _mapped_file(path: bytes, identity: bytes, has_build_id: bool) -> CodeFile:
+    if has_build_id:
+        return CodeFile(decode(path), build_id=identity[4 : 4 + identity[0]].hex())
+    return CodeFile(decode(path), inode=int.from_bytes(identity[8:16], "little"))
+
+
+def parse_mmap2(record: bytes) -> tuple[int, Mapping]:
+    """The process and what it mapped."""
+    misc, pid, start, length, offset, identity = perf.MMAP2.unpack_from(record)
+    file = _mapped_file(perf.name_in(record, perf.MMAP2.size), identity, bool(misc & perf.MISC_MMAP_BUILD_ID))
+    return pid, _mapping(pid, start, start + length, offset, file)

@@ -1,0 +1,1 @@
+"""The protocols that profiled programs speak: annotations and Arm NN's timeline."""
