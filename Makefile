@@ -10,7 +10,7 @@ DEB_PACKAGES := build-essential git $(shell sed -n '/^Build-Depends:/,/[^,]$$/p'
 	sed 's/Build-Depends://; s/,//; s/-compat.*//; s/dh-sequence-python3/dh-python/')
 ROOT_PACKAGES := debian-archive-keyring gpg mmdebstrap
 BOARD_PACKAGES := cpio e2fsprogs openssh-client qemu-system-arm
-PYTEST = $(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider -o pythonpath=packaging
+PYTEST = $(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider
 
 apt_install = missing=$$(for package in $(1); do \
 	dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
@@ -50,7 +50,7 @@ lint: install
 
 bench: install armnn
 	@$(call apt_install,$(TEST_PACKAGES))
-	$(SUDO) env PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(BENCHMARKS)
+	$(SUDO) env PYTHONPATH=tests/helpers $(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
 bench-board: bundle
 	@$(call apt_install,$(BOARD_PACKAGES))
@@ -58,7 +58,7 @@ bench-board: bundle
 
 fuzz: install
 	$(BIN)/pip install -q atheris
-	$(BIN)/python fuzz/run.py $(FUZZ)
+	$(BIN)/python tests/fuzz/run.py $(FUZZ)
 
 # From a copy, since the build litters its folder and the one above.
 deb:

@@ -3,14 +3,11 @@
 import itertools
 import random
 import shutil
-import sys
 from pathlib import Path
 
+import boards
 from harness import PYAGENT, profile, report, serving, share_of_a_core
 from main_job import spin
-
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
-import boards
 
 KERNEL_FILES = ("pid_max", "threads-max", "ngroups_max", "msgmax", "msgmni", "shmmni", "panic", "overflowuid")
 

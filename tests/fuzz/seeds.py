@@ -20,7 +20,7 @@ from pyagent.wire.xml import documents
 from pyagent.wire.xml.configuration import Choice, build_configuration
 from pyagent.wire.xml.session import Session, build_session
 
-DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
+DATA = Path(__file__).resolve().parent.parent / "data"
 MS = 1_000_000
 
 _FILE = {"path": "/opt/demo/work", "build_id": "b43c", "inode": 0, "pid": 0}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests" / "data"
 PYAGENT = str(Path(sys.executable).with_name("pyagent"))
 ISOLATED = "PYAGENT_TESTS_ARE_ISOLATED"

@@ -21,7 +21,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 MEMORY_LIMIT_BYTES = 512 << 20
 MAX_INPUT_BYTES = 1 << 16
 MINIMISE_S = 10
-BUILD = Path(__file__).resolve().parent.parent / "build" / "fuzz"
+BUILD = Path(__file__).resolve().parents[2] / "build" / "fuzz"
 
 
 class Campaign:

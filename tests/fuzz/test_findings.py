@@ -1,14 +1,11 @@
 """The inputs that once crashed a parser, hung it or made it swell, and the fuzzer's own parts."""
 
 import random
-import sys
 
-import pytest
-from support import DATA, ROOT
-
-sys.path.append(str(ROOT / "fuzz"))
 import inputs
+import pytest
 import targets
+from support import DATA
 
 FINDINGS = sorted((DATA / "fuzz").glob("*/*"))
 
