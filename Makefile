@@ -41,12 +41,15 @@ test-board: bundle
 	@$(call apt_install,$(BOARD_PACKAGES))
 	$(PYTEST) tests/packages/check_board.py $(TESTS)
 
+# The checkers need the sources in a folder that has the package's name.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	ln -sfn $(CURDIR) $(VENV)/pyagent
-	MYPYPATH=$(VENV) $(BIN)/mypy $(addprefix -p pyagent.,$(SOURCES))
-	MYPYPATH=$(VENV) $(BIN)/mypy packaging/*.py
+	rm -rf $(VENV)/layers && mkdir -p $(VENV)/layers/pyagent && touch $(VENV)/layers/pyagent/__init__.py
+	ln -s $(addprefix $(CURDIR)/,$(SOURCES)) $(VENV)/layers/pyagent
+	MYPYPATH=$(VENV)/layers $(BIN)/mypy -p pyagent
+	MYPYPATH=$(VENV)/layers $(BIN)/mypy packaging/*.py
+	PYTHONPATH=$(VENV)/layers $(BIN)/lint-imports --no-cache --no-logo
 
 bench: install armnn
 	@$(call apt_install,$(TEST_PACKAGES))

@@ -11,11 +11,11 @@ import uvloop
 from pyagent.agent import process
 from pyagent.agent.capture import targets
 from pyagent.agent.capture.launch import find_user
-from pyagent.agent.logs import log_to_stderr
 from pyagent.agent.options import Options, parse_options
 from pyagent.agent.settings import Settings
 from pyagent.collectors.base import Board, Collector
 from pyagent.collectors.programs.collector import ProgramSockets
+from pyagent.terminal.logs import log_to_stderr
 from pyagent.wire.errors import Failure
 
 
@@ -41,7 +41,7 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
 
         return is_admitted_user(uid) or bool(options.app_user and find_user(options.app_user).pw_uid == uid)
 
-    with contextlib.closing(ProgramSockets(options.pid, trusts)) as sockets:
+    with contextlib.closing(ProgramSockets(options.pid, trusts, options.annotation_ports)) as sockets:
         settings = Settings(options, sockets, await _meter_collectors(options.daq))
         if command := targets.command_for(options, settings.session):
             command.check(inherited)
@@ -60,12 +60,12 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
 async def _meter_collectors(server: str | None) -> list[Callable[[Board], Collector]]:
     if server is None:
         return []
-    from pyagent.collectors.daq.bridge import DaqCollector, Meter
+    from pyagent.collectors.daq.bridge import DaqCollector, MeterServer
     from pyagent.link.client import Endpoint
     from pyagent.wire.caiman import DEFAULT_PORT
 
     try:
-        meter = Meter(Endpoint.parse(server, DEFAULT_PORT))
+        meter = MeterServer(Endpoint.parse(server, DEFAULT_PORT))
     except ValueError as error:
         raise Failure(f"--daq: {error}") from None
     await meter.connect()

@@ -67,6 +67,7 @@ class Options(argparse.Namespace):
     root: str
     daq: str | None
     tool: list[tuple[str, str]]  # each command, and its regular expression or ""
+    annotation_ports: bool
     no_symbols: bool
     capture_log: bool
     debug: bool
@@ -116,11 +117,7 @@ class _AddTool(argparse.Action):
 
 
 def _port(text: str) -> int | str:
-    if text.lower() == UNIX_ONLY:
-        return UNIX_ONLY
-    if (port := port_number(text)) in _ANNOTATION_PORTS:
-        raise ValueError(f"port {port} is reserved for annotations")
-    return port
+    return UNIX_ONLY if text.lower() == UNIX_ONLY else port_number(text)
 
 
 def _pids(text: str) -> list[int]:
@@ -147,7 +144,7 @@ def _service_name(text: str) -> str:
     return name
 
 
-def _parser() -> Parser:
+def build_parser() -> Parser:
     description = "Profile this machine. With -o, capture to disk and exit; without it, serve clients."
     parser = Parser("pyagent", description, "pyagent [flags] [--app CMD ARGS...]", _EPILOG)
     yes_no: dict[str, Any] = {"type": checked(boolean), "metavar": "yes|no"}
@@ -182,6 +179,7 @@ def _parser() -> Parser:
     add("--tool", metavar="CMD", action=_AddTool, default=[], help="run this vendor tool and record its figures")
     add("--tool-regex", metavar="RE", action=_AddTool, dest="tool", help="for the --tool before it: groups are figures")
     add("--daq", metavar="HOST[:PORT]", help="merge power from `pyagent daq` or caiman")
+    add("--annotation-ports", action="store_true", help="also take annotations on TCP ports 8082 and 8083")
     add("--no-symbols", action="store_true", help="store no function names")
 
     add = parser.add_argument_group("where it goes").add_argument
@@ -204,7 +202,7 @@ def _parser() -> Parser:
 
 
 def parse_options(arguments: Sequence[str]) -> Options:
-    parser = _parser()
+    parser = build_parser()
     options = parser.parse_args(arguments, Options())
     serving = {"-p": options.port, "-a": options.allow_command, "--allow": options.allow, "--bind": options.bind}
     serving["--name"] = options.name
@@ -216,6 +214,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
             f"{flag} is for serving clients, so not with -o": options.output and given
             for flag, given in serving.items()
         },
+        f"--annotation-ports takes port {options.port}, so give another with -p": options.annotation_ports
+        and options.port in _ANNOTATION_PORTS,
         "--bind is for TCP, so not with -p uds": options.bind and options.port == UNIX_ONLY,
         "--name is for discovery, so not with --no-discovery or -p uds": options.name
         and (options.no_discovery or options.port == UNIX_ONLY),

@@ -1,5 +1,6 @@
 """What outlives a connection: the command line, the files it names, and the delivered choice of counters."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -9,7 +10,7 @@ from pyagent.agent.capture.targets import container_roots
 from pyagent.agent.options import Options
 from pyagent.collectors.base import Board, Collector
 from pyagent.collectors.cpus import find_clusters
-from pyagent.collectors.programs.collector import ProgramSockets
+from pyagent.collectors.programs.collector import ProgramCollector, ProgramSockets
 from pyagent.wire import catalogue
 from pyagent.wire.errors import Failure, WireError, explain
 from pyagent.wire.xml import xmltext
@@ -32,15 +33,16 @@ class Settings:
         self, options: Options, sockets: ProgramSockets | None, more: Sequence[Callable[[Board], Collector]]
     ) -> None:
         self.options = options
-        self._more_collectors = more
+        self._more_collectors: list[Callable[[Board], Collector]] = [
+            functools.partial(ProgramCollector, sockets),
+            *more,
+        ]
         self.container_roots = container_roots(options.pid)
         declared = catalogue.merge(
             *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)
         )
         has_target = bool(options.has_target or options.allow_command or options.session_xml)
-        self._board = Board(
-            options.root.rstrip("/"), declared, options.num_pmu_counters, options.tool, has_target, sockets
-        )
+        self._board = Board(options.root.rstrip("/"), declared, options.num_pmu_counters, options.tool, has_target)
         self.session = _load(options.session_xml, _session) if options.session_xml else Session()
         self.session = options.overriding(self.session)
         self.first_inventory = self.inventory()

@@ -5,14 +5,13 @@ import functools
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from pyagent.collectors.family import Family
 from pyagent.wire.catalogue import Counter
+from pyagent.wire.losses import Cause
 from pyagent.wire.notes import CodeFile, Note
 from pyagent.wire.xml.configuration import Choice
-
-if TYPE_CHECKING:
-    from pyagent.collectors.programs.collector import ProgramSockets
 
 now_ns: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)  # the one clock
 
@@ -25,7 +24,6 @@ class Board(NamedTuple):
     pmu_slots: int | None = None  # in place of the number found
     tools: Sequence[tuple[str, str]] = ()  # vendor commands to run, each with the user's regular expression or ""
     has_target: bool = False  # a program is profiled, not only the system
-    sockets: "ProgramSockets | None" = None
 
 
 class Offer(NamedTuple):
@@ -77,14 +75,14 @@ class Pace(NamedTuple):
     is_slow: bool = False  # its read takes time, so it has a thread of its own from the start
 
 
-class Reader(Protocol):
+class Recipient(Protocol):
     def send(self, frame: bytes) -> None:
         """Never dropped: for what later frames depend on, or for data once `Output.has_room` was checked."""
 
     def note(self, note: Note) -> None: ...
 
 
-class Output(Reader, Protocol):
+class Output(Recipient, Protocol):
     """Where frames go. Called on the event loop, or from `Collector.prepare`."""
 
     @property
@@ -103,7 +101,7 @@ class Output(Reader, Protocol):
 
     def warn(self, text: str) -> None: ...
 
-    def count_lost(self, cause: str, count: int) -> None: ...
+    def count_lost(self, cause: Cause, count: int) -> None: ...
 
 
 class Sampling(NamedTuple):
@@ -127,6 +125,7 @@ class Run:
     may_be_joined: bool = False  # so `Collector.recap` may be called
     pids: Sequence[int] = ()  # running processes to attach to
     launched_pid: int | None = None  # forked, and held before its exec until every collector has started
+    family: Family = dataclasses.field(default_factory=Family)  # the profiled processes; set before prepare
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
     end_ns: int = 0  # likewise; set before stop
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -158,7 +157,7 @@ class Collector:
     def flush(self) -> None:
         """Hand over whatever is buffered."""
 
-    def recap(self, reader: Reader) -> None:
+    def recap(self, recipient: Recipient) -> None:
         """Tell one who joins the running capture what later frames depend on. Called just after `flush`."""
 
     async def stop(self) -> None:

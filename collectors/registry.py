@@ -11,7 +11,6 @@ from pyagent.collectors.board.hwmon import HwmonCollector
 from pyagent.collectors.board.power import PowerCollector
 from pyagent.collectors.board.thermal import ThermalCollector
 from pyagent.collectors.perf.collector import PerfCollector
-from pyagent.collectors.programs.collector import ProgramCollector
 from pyagent.collectors.system.app_memory import AppMemoryCollector
 from pyagent.collectors.system.filesystem import FilesystemCollector
 from pyagent.collectors.system.kernel import CpuClockCollector, SystemCollector
@@ -31,7 +30,6 @@ BUILT_IN = (
     HwmonCollector,
     AppMemoryCollector,
     FilesystemCollector,
-    ProgramCollector,
     ToolCollector,
     OwnCollector,
 )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from pyagent.link.link import Link
 from pyagent.wire import notes
 from pyagent.wire.errors import Failure, WireError, explain
-from pyagent.wire.notes import Note
 from pyagent.wire.stream import (
     BUSY,
     DEFAULT_PORT,
@@ -57,7 +56,7 @@ class Endpoint(NamedTuple):
 class Client:
     def __init__(self, endpoint: Endpoint, link: Link) -> None:
         self.endpoint = endpoint
-        self.hello: Note | None = None  # from pyagent, ahead of its first answer
+        self.hello: notes.Hello | None = None  # from pyagent, ahead of its first answer
         self.link = link
 
     @classmethod
@@ -111,7 +110,8 @@ class Client:
     async def _ask(self, command: Command, body: bytes, expected: Response) -> bytes:
         self.send(command, body)
         while (answer := await self.receive()).code in (Response.NOTE, Response.LOG):
-            if answer.code == Response.NOTE and (note := notes.decode(answer.body))["type"] == "hello":
+            note = notes.decode(answer.body) if answer.code == Response.NOTE else None
+            if note is not None and note["type"] == "hello":
                 self.hello = note
         if answer.code != expected:
             raise Failure(

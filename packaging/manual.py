@@ -8,11 +8,10 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
-from unittest import mock
 
+from pyagent.agent.options import build_parser
 from pyagent.terminal.arguments import Parser
-from pyagent.tools.main import _HOST_COMMANDS
+from pyagent.tools.main import HOST_COMMANDS
 from pyagent.wire.version import VERSION
 
 _CLOSING = r""".SH EXAMPLES
@@ -59,23 +58,6 @@ _pyagent() {
 }
 complete -F _pyagent pyagent
 """
-
-
-class _Built(Exception):
-    """Carries a command's parser out of its `main`, before the command does anything."""
-
-
-def _parser_of(module: str) -> Parser:
-    def stop(parser: Parser, *_: object) -> NoReturn:
-        raise _Built(parser)
-
-    try:
-        with mock.patch.multiple(Parser, parse_args=stop, parse_intermixed_args=stop):
-            importlib.import_module(module).main([])
-    except _Built as built:
-        parser: Parser = built.args[0]
-        return parser
-    raise SystemExit(f"{module} parsed no arguments")
 
 
 def _shown(actions: list[argparse.Action]) -> list[argparse.Action]:
@@ -133,13 +115,15 @@ def _completion(parsers: dict[str, Parser]) -> str:
         "launching": " | ".join(launching),
         "values": "\n".join(values),
         "flags": "\n".join(flags),
-        "commands": " ".join(_HOST_COMMANDS),
+        "commands": " ".join(HOST_COMMANDS),
     }
 
 
 def main(page: str, completion: str) -> None:
-    parsers = {"": _parser_of("pyagent.agent.main")}
-    parsers |= {name: _parser_of(f"pyagent.tools.commands.{name}") for name in _HOST_COMMANDS}
+    parsers = {"": build_parser()}
+    parsers |= {
+        name: importlib.import_module(f"pyagent.tools.commands.{name}").build_parser() for name in HOST_COMMANDS
+    }
     Path(page).write_text("\n".join(_page(parsers)))
     Path(completion).write_text(_completion(parsers))
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 
-_HOST_COMMANDS = ("discover", "record", "view", "report", "export", "explain", "daq")
+HOST_COMMANDS = ("discover", "record", "view", "report", "export", "explain", "daq")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -37,8 +37,8 @@ def main() -> NoReturn:
 def _run(arguments: list[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         name, *arguments = arguments
-        if name not in _HOST_COMMANDS:
-            commands = ", ".join(_HOST_COMMANDS)
+        if name not in HOST_COMMANDS:
+            commands = ", ".join(HOST_COMMANDS)
             raise Failure(f"there is no command {name!r}, only {commands}. To profile a program, put --app before it.")
         command = importlib.import_module(f"pyagent.tools.commands.{name}")
         gc.freeze()
@@ -46,5 +46,5 @@ def _run(arguments: list[str]) -> None:
     elif sys.platform == "linux":
         command = importlib.import_module("pyagent.agent.main")
     else:
-        raise Failure(f"the agent runs on Linux only; on this machine use pyagent {', '.join(_HOST_COMMANDS)}")
+        raise Failure(f"the agent runs on Linux only; on this machine use pyagent {', '.join(HOST_COMMANDS)}")
     command.main(arguments)

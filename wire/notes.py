@@ -1,62 +1,192 @@
-"""The extension's messages: JSON objects, alike on the wire and in a capture's journal. See docs/protocol.md."""
+"""The extension's messages: JSON objects, alike on the wire and in a capture's journal. See docs/protocol.md.
 
+Each type of note is a TypedDict, and `decode` checks a note against that same declaration. A reader passes over types
+and fields that it does not know.
+"""
+
+import functools
 import json
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args, get_origin
 
 from pyagent.wire.data.times import MAX_TIME_NS
 from pyagent.wire.errors import WireError
 
-Note = dict[str, Any]
-
-Check = Callable[[Any], bool]
+JIT_PATH = "[jit]"
 
 
-def _is(kind: type) -> Check:
-    return lambda value: isinstance(value, kind)
-
-
-def _between(lowest: int, highest: int) -> Check:
+def _between(lowest: int, highest: int) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, int) and lowest <= value <= highest
 
 
-_TEXT, _FLAG, _LIST = _is(str), _is(bool), _is(list)
-_NUMBER, _COUNT = _between(-(1 << 63), (1 << 63) - 1), _between(0, (1 << 63) - 1)
-_TIME, _LENGTH = _between(-MAX_TIME_NS, MAX_TIME_NS), _between(0, MAX_TIME_NS)
+_is_time, _is_count = _between(-MAX_TIME_NS, MAX_TIME_NS), _between(0, (1 << 63) - 1)
 
 
 def _are_knots(knots: Any) -> bool:
-    return _LIST(knots) and all(_TIME(stamp_ns) and _TIME(time_ns) for stamp_ns, time_ns in knots)
+    return isinstance(knots, list) and all(_is_time(stamp_ns) and _is_time(time_ns) for stamp_ns, time_ns in knots)
 
 
 def _are_counts(counts: Any) -> bool:
-    return isinstance(counts, dict) and all(map(_COUNT, counts.values()))
+    return isinstance(counts, dict) and all(map(_is_count, counts.values()))
 
 
-# The fields that a reader may rely on. Further fields and further types are passed over.
-_FIELDS: dict[str, dict[str, Check]] = {
-    "hello": {"version": _NUMBER, "symbols": _FLAG},
-    "begin": {"version": _NUMBER},
-    "joined": {"time_ns": _LENGTH, "lost": _are_counts},
-    "warning": {"text": _TEXT},
-    "gap": {"counter": _TEXT, "start_ns": _TIME, "reason": _TEXT},
-    "gap_end": {"counter": _TEXT, "end_ns": _TIME},
-    "lost": {"cause": _TEXT, "count": _COUNT},
-    "app_exit": {"status": _NUMBER, "ended_by_agent": _FLAG},
-    "stream": {"id": _NUMBER, "pid": _NUMBER},
-    "launched": {"time_ns": _TIME},
-    "stopped": {"duration_ns": _TIME},
-    "end": {"data_bytes": _NUMBER},
-    "daq_clock": {"knots": _are_knots, "uncertainty_ns": _LENGTH, "wobble_ns": _LENGTH, "is_timestamped": _FLAG},
-    "meter_started": {"time_ns": _NUMBER},
-    "meter_ready": {"sample": _NUMBER, "time_ns": _NUMBER},
-    "meter_missed": {"first": _COUNT, "count": _COUNT},
-    "clock": {"time_ns": _NUMBER},
-    "addresses": {"files": _LIST},
-    "names": {"files": _LIST},
-}
+Number = Annotated[int, _between(-(1 << 63), (1 << 63) - 1)]
+TaskId = Annotated[int, _between(0, (1 << 31) - 1)]
+Count = Annotated[int, _is_count]
+Time = Annotated[int, _is_time]
+Length = Annotated[int, _between(0, MAX_TIME_NS)]
+Files = Annotated[list[dict[str, Any]], lambda files: isinstance(files, list)]
 
-JIT_PATH = "[jit]"
+
+class _HelloOptions(TypedDict, total=False):
+    agent: str
+    running: bool
+
+
+class Hello(_HelloOptions):
+    type: Literal["hello"]
+    version: Number
+    symbols: bool
+
+
+class Begin(TypedDict):
+    type: Literal["begin"]
+    version: Number
+
+
+class Joined(TypedDict):
+    type: Literal["joined"]
+    time_ns: Length
+    lost: Annotated[dict[str, int], _are_counts]
+
+
+class _WarningOptions(TypedDict, total=False):
+    answers: str
+
+
+class WarningNote(_WarningOptions):
+    type: Literal["warning"]
+    text: str
+
+
+class GapStart(TypedDict):
+    type: Literal["gap"]
+    counter: str
+    start_ns: Time
+    reason: str
+
+
+class GapEnd(TypedDict):
+    type: Literal["gap_end"]
+    counter: str
+    end_ns: Time
+
+
+class Lost(TypedDict):
+    type: Literal["lost"]
+    cause: str
+    count: Count
+
+
+class AppExit(TypedDict):
+    type: Literal["app_exit"]
+    status: Number
+    ended_by_agent: bool
+
+
+class StreamOpened(TypedDict):
+    type: Literal["stream"]
+    id: Number
+    pid: Number
+
+
+class ThreadId(TypedDict):
+    """A thread in a container knows itself by another number than the agent and perf do."""
+
+    type: Literal["thread_id"]
+    pid: TaskId
+    tid: TaskId
+    own_tid: TaskId
+
+
+class Launched(TypedDict):
+    type: Literal["launched"]
+    time_ns: Time
+
+
+class _UsageOptions(TypedDict, total=False):
+    cpu_ns: Length
+    peak_rss_bytes: Count
+
+
+class Usage(_UsageOptions):
+    """The kernel's own account of the profiled processes, from the capture's start to `time_ns`."""
+
+    type: Literal["usage"]
+    time_ns: Time
+
+
+class EndedEarly(TypedDict):
+    """The capture is whole as a file, but does not hold the whole run. `cause` completes "it ended early: ..."."""
+
+    type: Literal["ended_early"]
+    cause: str
+
+
+class Stopped(TypedDict):
+    type: Literal["stopped"]
+    duration_ns: Time
+
+
+class End(TypedDict):
+    type: Literal["end"]
+    data_bytes: Number
+
+
+class DaqClock(TypedDict):
+    type: Literal["daq_clock"]
+    knots: Annotated[list[tuple[int, int]], _are_knots]
+    uncertainty_ns: Length
+    wobble_ns: Length
+    is_timestamped: bool
+
+
+class MeterStarted(TypedDict):
+    type: Literal["meter_started"]
+    time_ns: Number
+
+
+class MeterReady(TypedDict):
+    type: Literal["meter_ready"]
+    sample: Number
+    time_ns: Number
+
+
+class MeterMissed(TypedDict):
+    type: Literal["meter_missed"]
+    first: Count
+    count: Count
+
+
+class Clock(TypedDict):
+    type: Literal["clock"]
+    time_ns: Number
+
+
+class Addresses(TypedDict):
+    type: Literal["addresses"]
+    files: Files
+
+
+class FunctionNames(TypedDict):
+    type: Literal["names"]
+    files: Files
+
+
+_OfTheCapture = Begin | Joined | Launched | Usage | AppExit | EndedEarly | Stopped | End
+_OfItsData = WarningNote | GapStart | GapEnd | Lost | StreamOpened | ThreadId | DaqClock | FunctionNames
+_OfAMeter = MeterStarted | MeterReady | MeterMissed | Clock
+Note = Hello | Addresses | _OfTheCapture | _OfItsData | _OfAMeter
 
 
 class CodeFile(NamedTuple):
@@ -75,32 +205,52 @@ def encode(note: Note) -> bytes:
     return json.dumps(note, separators=(",", ":")).encode()
 
 
+@functools.cache
+def _declarations() -> dict[str, Any]:
+    return {get_args(kind.__annotations__["type"])[0]: kind for kind in get_args(Note)}
+
+
+def _fits(value: object, declared: Any) -> bool:
+    return bool(get_args(declared)[1](value)) if get_origin(declared) is Annotated else isinstance(value, declared)
+
+
+def _is_as_declared(fields: dict[str, Any]) -> bool:
+    if (kind := _declarations().get(fields["type"])) is None:
+        return isinstance(fields["type"], str)
+    present = (kind.__annotations__.keys() & fields.keys()) - {"type"}
+    return kind.__required_keys__ <= fields.keys() and all(
+        _fits(fields[name], kind.__annotations__[name]) for name in present
+    )
+
+
 def decode(raw: bytes) -> Note:
     try:
-        note: Note = json.loads(raw)
-        if _TEXT(note["type"]) and all(check(note[name]) for name, check in _FIELDS.get(note["type"], {}).items()):
+        if _is_as_declared(fields := json.loads(raw)):
+            note: Note = fields
             return note
     except (ValueError, TypeError, KeyError, RecursionError):
         pass
     raise WireError("a message of pyagent's extension is damaged")
 
 
-def addresses_note(wanted: dict[CodeFile, list[int]]) -> Note:
+def addresses_note(wanted: dict[CodeFile, list[int]]) -> Addresses:
     return {"type": "addresses", "files": [{**file._asdict(), "offsets": offsets} for file, offsets in wanted.items()]}
 
 
-def names_note(found: dict[CodeFile, list[Function]]) -> Note:
+def names_note(found: dict[CodeFile, list[Function]]) -> FunctionNames:
     return {"type": "names", "files": [{**file._asdict(), "functions": named} for file, named in found.items()]}
 
 
 def read_addresses(note: Note) -> dict[CodeFile, list[int]]:
     try:
+        if note["type"] != "addresses":
+            raise ValueError
         return {_code_file(entry): sorted(map(_offset, entry["offsets"])) for entry in note["files"]}
     except (ValueError, TypeError, KeyError):
         raise WireError("a request for function names is damaged") from None
 
 
-def read_names(note: Note) -> dict[CodeFile, list[Function]]:
+def read_names(note: FunctionNames) -> dict[CodeFile, list[Function]]:
     try:
         return {
             _code_file(entry): [(_offset(start), _offset(end), str(name)) for start, end, name in entry["functions"]]
@@ -110,7 +260,7 @@ def read_names(note: Note) -> dict[CodeFile, list[Function]]:
         raise WireError("a list of function names is damaged") from None
 
 
-def _code_file(entry: Note) -> CodeFile:
+def _code_file(entry: Mapping[str, Any]) -> CodeFile:
     return CodeFile(str(entry["path"]), str(entry["build_id"]), _offset(entry["inode"]), _offset(entry["pid"]))
 
 

@@ -14,8 +14,9 @@ from pyagent.agent.capture.launch import Program
 from pyagent.agent.capture.outbox import Outbox, Sink
 from pyagent.agent.options import Options
 from pyagent.agent.process import Inherited
-from pyagent.collectors.base import Collector, Reader, Run, Sampling, now_ns
+from pyagent.collectors.base import Collector, Recipient, Run, Sampling, now_ns
 from pyagent.collectors.cpus import core_name, hardware_name
+from pyagent.collectors.family import Family
 from pyagent.collectors.polling.poller import Poller
 from pyagent.linux.processes import is_alive
 from pyagent.wire.data.frames import AGENT_ATTRIBUTE, Frame, Summary, build_frame
@@ -84,9 +85,23 @@ class Capture:
     def is_ending(self) -> bool:
         return self._stop_wanted.is_set()
 
-    def stop(self, from_terminal: bool = False) -> None:
-        self._program_was_told |= from_terminal
+    def stop(self) -> None:
+        """Ends the capture as planned."""
         self._stop_wanted.set()
+
+    def interrupt(self, cause: str, from_terminal: bool = False) -> None:
+        """Ends the capture from outside. That is early if it has an end of its own: its targets' exit, or a time."""
+        self._program_was_told |= from_terminal
+        has_targets = bool(self._program or self._run.pids) and self._session.stop_on_exit is not False
+        if (has_targets or self._session.duration_s) and not self.is_ending:
+            self._outbox.note({"type": "ended_early", "cause": cause})
+        self.stop()
+
+    def abandon(self, cause: str) -> None:
+        """Ends the capture for a trouble of our own. A launched program runs to its end, and `run` waits for that."""
+        if not self.is_ending:
+            self._outbox.note({"type": "ended_early", "cause": cause})
+        self.stop()
 
     def track_mapped_files(self) -> None:
         """From now on, as someone will ask for function names."""
@@ -108,15 +123,15 @@ class Capture:
                 write(batch)
         return self._elapsed_ns()
 
-    def recap(self, reader: Reader, time_ns: int) -> None:
+    def recap(self, recipient: Recipient, time_ns: int) -> None:
         """For one who joins just after `hand_over`."""
-        reader.note({"type": "joined", "time_ns": time_ns, "lost": self._outbox.lost})
+        recipient.note({"type": "joined", "time_ns": time_ns, "lost": self._outbox.lost})
         for frame in self._summary_frames:
-            reader.send(frame)
-        self._outbox.recap(reader)
+            recipient.send(frame)
+        self._outbox.recap(recipient)
         for collector in self._collectors:
             with self._isolating(collector):
-                collector.recap(reader)
+                collector.recap(recipient)
 
     async def run(self, sink: Sink) -> None:
         """No frame reaches the sink unless the capture really begins."""
@@ -155,6 +170,7 @@ class Capture:
         if self._command is not None:
             self._program = Program(self._command, self._inherited)
             self._run.launched_pid = self._program.pid
+        self._run.family = Family(self._run.pids, self._run.launched_pid)
         await asyncio.to_thread(self._prepare)
         self._send_summary()
         for collector in self._collectors:

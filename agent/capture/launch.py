@@ -16,7 +16,7 @@ from pyagent.wire.errors import Failure, explain
 _GRACE_S = 3
 
 
-class Command(NamedTuple):
+class CommandLine(NamedTuple):
     argv: Sequence[str]
     working_dir: str = ""
     user: pwd.struct_passwd | None = None
@@ -49,7 +49,7 @@ def find_user(user: str | int) -> pwd.struct_passwd:
 class Program:
     """It stays in the agent's process group, so the terminal and its Ctrl-C reach it as usual."""
 
-    def __init__(self, command: Command, inherited: Inherited) -> None:
+    def __init__(self, command: CommandLine, inherited: Inherited) -> None:
         self.name = command.argv[0]
         self.was_released = False
         self.was_signalled = False
@@ -110,7 +110,12 @@ class Program:
 
 
 def _become(
-    command: Command, groups: list[int], inherited: Inherited, mask: set[int | signal.Signals], gate: int, errors: int
+    command: CommandLine,
+    groups: list[int],
+    inherited: Inherited,
+    mask: set[int | signal.Signals],
+    gate: int,
+    errors: int,
 ) -> NoReturn:
     try:
         inherited.restore()

@@ -5,8 +5,9 @@ import collections
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 
-from pyagent.collectors.base import Reader
+from pyagent.collectors.base import Recipient
 from pyagent.wire import notes
+from pyagent.wire.losses import Cause
 from pyagent.wire.notes import Note
 from pyagent.wire.stream import Message, Response
 
@@ -57,15 +58,15 @@ class Outbox:
         elif note["type"] == "warning" and len(self._warnings) < _MOST_WARNINGS_KEPT:
             self._warnings.append(note)
 
-    def recap(self, reader: Reader) -> None:
+    def recap(self, recipient: Recipient) -> None:
         for note in (*self._warnings, *self._open_gaps.values()):
-            reader.note(note)
+            recipient.note(note)
 
     def warn(self, text: str) -> None:
         log.warning("%s", text)
         self.note({"type": "warning", "text": text})
 
-    def count_lost(self, cause: str, count: int) -> None:
+    def count_lost(self, cause: Cause, count: int) -> None:
         self.lost[cause] += count
         self.total_lost += count
 

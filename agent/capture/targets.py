@@ -4,18 +4,18 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from pyagent.agent.capture.launch import Command, find_user
+from pyagent.agent.capture.launch import CommandLine, find_user
 from pyagent.agent.options import Options
 from pyagent.linux.processes import all_pids, is_alive
 from pyagent.wire.errors import Failure
 from pyagent.wire.xml.session import Session
 
 
-def command_for(options: Options, session: Session) -> Command | None:
+def command_for(options: Options, session: Session) -> CommandLine | None:
     argv = options.app or (["sh", "-c", session.command] if session.command else None)
     if argv is None:
         return None
-    return Command(argv, session.working_dir, find_user(session.user) if session.user else None)
+    return CommandLine(argv, session.working_dir, find_user(session.user) if session.user else None)
 
 
 def check_pids(options: Options) -> None:

@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import shlex
 import time
 
 from pyagent.agent.capture.capture import Capture, captured_xml
-from pyagent.agent.logs import KeptLog
 from pyagent.agent.process import Inherited
 from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
 from pyagent.apc.folder import CAPTURED, COUNTERS, EVENTS
 from pyagent.apc.folder.writer import CaptureWriter, destination
+from pyagent.terminal.logs import KeptLog
 from pyagent.wire.errors import Failure
 from pyagent.wire.stream import Message
 from pyagent.wire.xml.documents import stamp_captured
@@ -26,7 +27,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     capture = Capture(options, inherited, session, inventory, selection)
     if not options.no_symbols:
         capture.track_mapped_files()
-    on_ending_signal(inherited, capture.stop)
+    on_ending_signal(inherited, functools.partial(capture.interrupt, "the agent got a signal"))
     documents = {
         CAPTURED: stamp_captured(captured_xml(options, session, inventory, selection), int(time.time()), local=True),
         COUNTERS: inventory.counters_xml(options.is_system_wide),

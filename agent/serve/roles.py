@@ -58,7 +58,7 @@ class Owner(ClientSession):
         if self.shared is None:
             self.link.transport.close()
         else:
-            self.shared.capture.stop(from_terminal)
+            self.shared.capture.interrupt("the agent got a signal", from_terminal)
 
     def document(self, name: str) -> bytes:
         inventory, choices = self._inventory, self._choices

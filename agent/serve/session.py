@@ -8,12 +8,12 @@ import os
 from xml.etree.ElementTree import Element
 
 from pyagent.agent.capture.capture import Capture
-from pyagent.agent.logs import KeptLog
 from pyagent.agent.options import Options
 from pyagent.agent.serve.client_link import ACK, END_OF_CAPTURE, ClientLink, error_message, note_message
 from pyagent.agent.serve.shared_capture import Seat, SharedCapture
 from pyagent.agent.settings import Settings
 from pyagent.link.admission import Peer
+from pyagent.terminal.logs import KeptLog
 from pyagent.wire import notes
 from pyagent.wire.errors import Failure, WireError
 from pyagent.wire.stream import Action, Command, Message, Response, State, action_for
@@ -101,8 +101,14 @@ class ClientSession(abc.ABC):
 
     async def _set_up(self) -> bool:
         """True if the client asks for the capture."""
-        hello = {"type": "hello", "version": EXTENSION, "agent": VERSION, "symbols": self._gives_names}
-        await self.link.send([note_message(hello | {"running": not self.is_owner})])
+        hello: notes.Hello = {
+            "type": "hello",
+            "version": EXTENSION,
+            "agent": VERSION,
+            "symbols": self._gives_names,
+            "running": not self.is_owner,
+        }
+        await self.link.send([note_message(hello)])
         while command := await self._next_command():
             log.debug("command %d from %s", command.code, self.peer)
             match action_for(State.SETUP, command.code):

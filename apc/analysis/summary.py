@@ -24,7 +24,7 @@ def summarise(capture: SavedCapture, profile: Profile, benchmark: Summary | None
     """It also moves the capture's meter samples to their corrected times."""
     timeline = capture.timeline
     duration_ns = capture.duration_ns
-    app_exit = next(iter(capture.notes("app_exit")), {})
+    app_exit: Summary = next(iter(capture.notes("app_exit")), {})
     samples, work = profile.samples, WorkSummary(capture, profile)
     counters = list(_counters(capture))
     warnings = [note["text"] for note in capture.notes("warning")] + list(work.silent_armnn())

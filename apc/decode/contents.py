@@ -2,13 +2,14 @@
 
 import collections
 from collections.abc import Sequence
+from typing import Any
 
 from pyagent.apc.decode.timeline import Decoder
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.notes import Note
 from pyagent.wire.xml.configuration import Choice
 from pyagent.wire.xml.documents import Captured
 
+Note = Any
 _TIME_FIELDS = {"gap": "start_ns", "gap_end": "end_ns", "launched": "time_ns", "stopped": "duration_ns"}
 
 

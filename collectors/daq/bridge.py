@@ -24,7 +24,7 @@ _CLOCK_S, _FIRST_CLOCK_S, _FIRST_CLOCKS = 0.1, 0.01, 30
 _REST_S = 0.02  # caiman relays a probe in hundreds of messages a second
 
 
-class Meter:
+class MeterServer:
     """The server, for as long as the agent runs. caiman serves a single connection, so the first is kept for use."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -50,7 +50,7 @@ class Meter:
 
 
 class DaqCollector(Collector):
-    def __init__(self, meter: Meter, board: Board) -> None:
+    def __init__(self, meter: MeterServer, board: Board) -> None:
         super().__init__(board)
         self._meter = meter
         self._task: asyncio.Task[None] | None = None
@@ -134,15 +134,15 @@ class DaqCollector(Collector):
                 if client.hello is None:
                     segment.time_base.sample_was_ready(segment.received - 1, arrived_ns)
         elif message.code == Response.NOTE:
-            match notes.decode(message.body):
-                case {"type": "meter_started", "time_ns": time_ns}:
-                    segment.time_base.started_ns = time_ns
-                case {"type": "meter_ready", "sample": sample, "time_ns": time_ns}:
-                    segment.time_base.sample_was_ready(sample, time_ns)
-                case {"type": "meter_missed", "first": first, "count": count}:
-                    segment.leave_out(first, count)
-                case {"type": "clock", "time_ns": time_ns} if asked_ns:
-                    segment.time_base.round_trip(asked_ns.popleft(), time_ns, arrived_ns)
+            note = notes.decode(message.body)
+            if note["type"] == "meter_started":
+                segment.time_base.started_ns = note["time_ns"]
+            elif note["type"] == "meter_ready":
+                segment.time_base.sample_was_ready(note["sample"], note["time_ns"])
+            elif note["type"] == "meter_missed":
+                segment.leave_out(note["first"], note["count"])
+            elif note["type"] == "clock" and asked_ns:
+                segment.time_base.round_trip(asked_ns.popleft(), note["time_ns"], arrived_ns)
 
     def _begin_gap(self, reason: str) -> None:
         start_ns = now_ns() - self._run.origin_ns

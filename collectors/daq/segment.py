@@ -99,11 +99,15 @@ class Segment:
             self._note(estimate, due)
 
     def _note(self, estimate: Estimate, knots: list[tuple[int, int]]) -> None:
-        figures = {
-            "uncertainty_ns": _within_range(estimate.uncertainty_ns),
-            "wobble_ns": _within_range(estimate.wobble_ns),
-        }
-        self._run.output.note({"type": "daq_clock", "knots": knots, **figures, "is_timestamped": bool(estimate.offset)})
+        self._run.output.note(
+            {
+                "type": "daq_clock",
+                "knots": knots,
+                "uncertainty_ns": _within_range(estimate.uncertainty_ns),
+                "wobble_ns": _within_range(estimate.wobble_ns),
+                "is_timestamped": bool(estimate.offset),
+            }
+        )
 
     def finish(self, until_ns: int = 1 << 62) -> None:
         self.flush(until_ns)

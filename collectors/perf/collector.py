@@ -7,13 +7,12 @@ import mmap
 import os
 from collections.abc import Collection, Coroutine, Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Pace, Reader, Run, now_ns
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Pace, Recipient, Run, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
-from pyagent.collectors.family import Family
 from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
-from pyagent.collectors.perf.layout import Layout, Planned
+from pyagent.collectors.perf.layout import EventLayout, Planned
 from pyagent.collectors.perf.offers import PerfOffer, perf_offers
 from pyagent.collectors.perf.opened import OpenEvents
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
@@ -64,7 +63,7 @@ class PerfCollector(Collector):
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         self._run = run
-        self._family = Family(run)
+        self._family = run.family
         sampling, access = run.sampling, self._access
         self._fill_summary()
         counters = [(each, self._offers[each.counter.name]) for each in chosen if not each.counter.is_derived]
@@ -73,7 +72,7 @@ class PerfCollector(Collector):
                 run.output.note({"type": "gap", "counter": each.counter.name, "start_ns": 0, "reason": cause})
             return
         # A thread's events may be opened for a CPU that is offline, and so are ready when it returns.
-        layout = Layout(sampling, access, self._tracefs, cpus_in_state("present"), run.launched_pid is not None)
+        layout = EventLayout(sampling, access, self._tracefs, cpus_in_state("present"), run.launched_pid is not None)
         plan = layout.plan(counters)
         owner = self._map_rings(layout)
         self._announce(layout, owner, plan)
@@ -102,7 +101,7 @@ class PerfCollector(Collector):
         }
         self._run.summary |= sorted(summary.items())
 
-    def _map_rings(self, layout: Layout) -> perf.Attr:
+    def _map_rings(self, layout: EventLayout) -> perf.Attr:
         """As large as the limit on locked memory allows, up to the default. Returns their owner."""
         pages = self._run.sampling.ring_pages
         size = pages * mmap.PAGESIZE if pages else _RING_BYTES
@@ -118,7 +117,7 @@ class PerfCollector(Collector):
                     raise Failure(f"cannot map perf rings of {size >> 10} KiB ({error.strerror}); {remedy}") from None
                 size //= 2
 
-    def _announce(self, layout: Layout, owner: perf.Attr, plan: Sequence[Planned]) -> None:
+    def _announce(self, layout: EventLayout, owner: perf.Attr, plan: Sequence[Planned]) -> None:
         attrs = {perf.RING_OWNER_KEY: owner} | {
             planned.key: next(iter(planned.attrs.values()))._replace(wakeup_bytes=owner.wakeup_bytes)
             for planned in plan
@@ -177,11 +176,11 @@ class PerfCollector(Collector):
         for place in places:
             self._keys.pop(place, None)
 
-    def _send_keys_and_cpus(self, reader: Reader) -> None:
+    def _send_keys_and_cpus(self, recipient: Recipient) -> None:
         owners = [(event.event_id(ring.fd), perf.RING_OWNER_KEY) for ring in self._rings.values()]
-        reader.send(attrs_frame((Attrs.KEYS, owners + [key for keys in self._keys.values() for key in keys])))
+        recipient.send(attrs_frame((Attrs.KEYS, owners + [key for keys in self._keys.values() for key in keys])))
         for cpu in sorted(self._online):
-            reader.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
+            recipient.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
 
     async def start(self) -> None:
         run = self._run
@@ -202,26 +201,26 @@ class PerfCollector(Collector):
         if run.sampling.system_wide or run.launched_pid is None:
             await self._describe(run.output)
 
-    def recap(self, reader: Reader) -> None:
+    def recap(self, recipient: Recipient) -> None:
         async def describe() -> None:
-            await self._describe(reader)
+            await self._describe(recipient)
             for frame in await asyncio.to_thread(self._read_kallsyms):
-                reader.send(frame)
+                recipient.send(frame)
 
         if self._drain is not None:
             for frame in self._before_summary:
-                reader.send(frame)
-            self._send_keys_and_cpus(reader)
+                recipient.send(frame)
+            self._send_keys_and_cpus(recipient)
             self._in_background(describe())
 
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _describe(self, reader: Reader) -> None:
+    async def _describe(self, recipient: Recipient) -> None:
         pids = all_pids() if self._run.sampling.system_wide else self._family.members()
         for frame in await asyncio.to_thread(processes.describe_processes, pids, self._run):
-            reader.send(frame)
+            recipient.send(frame)
 
     async def _poll_for_threads(self) -> None:
         assert self._events is not None

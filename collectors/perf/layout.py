@@ -33,7 +33,7 @@ class Planned(NamedTuple):
         return not next(iter(self.attrs.values())).sample_type
 
 
-class Layout:
+class EventLayout:
     def __init__(
         self, sampling: Sampling, access: Access, tracefs_folder: str, cpus: Sequence[int], launched: bool
     ) -> None:

@@ -7,9 +7,10 @@ import itertools
 import socket
 from collections.abc import Sequence
 
-from pyagent.collectors.base import Reader, Run
+from pyagent.collectors.base import Recipient, Run
 from pyagent.collectors.programs.inlet import Connection, Inlet, listeners, tcp_listeners
 from pyagent.collectors.programs.stream import Stream
+from pyagent.wire.losses import Cause
 from pyagent.wire.programs import annotate
 
 MAX_CONNECTIONS = 4096  # Arm's library makes one for each thread
@@ -39,11 +40,11 @@ class _Annotator(Connection):
             self._preamble.feed(data)
         return len(data)
 
-    def introduce(self, reader: Reader) -> None:
+    def introduce(self, recipient: Recipient) -> None:
         if self._preamble is not None:
-            self._stream.introduce(reader, filter(None, [self._preamble.encode()]))
+            self._stream.introduce(recipient, filter(None, [self._preamble.encode()]))
 
-    def _end(self, cause: str) -> None:
+    def _end(self, cause: Cause) -> None:
         self._stream.output.count_lost(cause, 1)
         self._hub.data.drop(self)
 
@@ -59,7 +60,8 @@ class _Annotator(Connection):
 class AnnotationHub:
     """Programs wait on one socket, for as long as the agent runs, to hear that the other has opened."""
 
-    def __init__(self, pids: Sequence[int]) -> None:
+    def __init__(self, pids: Sequence[int], opens_ports: bool) -> None:
+        self._tcp_listeners = tcp_listeners if opens_ports else lambda port: []
         self.owes_wake_up = False
         self._pids = pids
         self._waiting = Inlet(Connection, MAX_CONNECTIONS)
@@ -79,9 +81,9 @@ class AnnotationHub:
 
     def begin(self, run: Run) -> None:
         self._run, self._stream_ids = run, itertools.count()
-        self.data.listen([*listeners(annotate.DATA_ADDRESS, self._pids), *tcp_listeners(annotate.DATA_PORT)])
+        self.data.listen([*listeners(annotate.DATA_ADDRESS, self._pids), *self._tcp_listeners(annotate.DATA_PORT)])
         # A program built for TCP connects there only during a capture, so that an idle agent has one port alone.
-        self._waiting_on_tcp.listen(tcp_listeners(annotate.WAKE_PORT))
+        self._waiting_on_tcp.listen(self._tcp_listeners(annotate.WAKE_PORT))
         self.wake_up()
 
     def wake_up(self) -> None:
@@ -91,9 +93,9 @@ class AnnotationHub:
             for connection in inlet.connections.values():
                 connection.send(b"\0")
 
-    def recap(self, reader: Reader) -> None:
+    def recap(self, recipient: Recipient) -> None:
         for annotator in (*self.past_definers, *self.data.connections.values()):
-            annotator.introduce(reader)
+            annotator.introduce(recipient)
 
     async def end(self) -> None:
         self.data.read_rest()

@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from pyagent.collectors.base import Reader, Run, now_ns
+from pyagent.collectors.base import Recipient, Run, now_ns
 from pyagent.collectors.programs.inlet import Connection, Inlet, listeners
 from pyagent.collectors.programs.keeper import keep_open
 from pyagent.collectors.programs.sender import hasten_sender
@@ -15,6 +15,7 @@ from pyagent.wire.catalogue import Counter
 from pyagent.wire.data.frames import CORE_KEY, TIME_KEY, counters_frame
 from pyagent.wire.data.packed import pack_all
 from pyagent.wire.errors import WireError
+from pyagent.wire.losses import Cause
 from pyagent.wire.programs import armnn
 from pyagent.wire.programs.armnn import Packet
 from pyagent.wire.programs.armnn_graph import Graph
@@ -155,9 +156,9 @@ class _Program(Connection):
         self._skips_sample = bool(self._directory)  # its first holds all since the last capture
         self._select()
 
-    def introduce(self, reader: Reader) -> None:
+    def introduce(self, recipient: Recipient) -> None:
         if self._stream is not None:
-            self._stream.introduce(reader, (armnn.STREAM_GREETING, *self._structure))
+            self._stream.introduce(recipient, (armnn.STREAM_GREETING, *self._structure))
 
     def end(self) -> None:
         if self._stream is not None:
@@ -202,7 +203,7 @@ class ArmnnHub:
         for counter in counters[: _MAX_KNOWN_COUNTERS - len(self.known_counters)]:
             self.known_counters.setdefault(counter.name, counter)
 
-    def count_lost(self, cause: str) -> None:
+    def count_lost(self, cause: Cause) -> None:
         if self.run is not None:
             self.run.output.count_lost(cause, 1)
 
@@ -217,9 +218,9 @@ class ArmnnHub:
             self.run.output.send_or_drop(counters_frame(self.samples))
         self.samples.clear()
 
-    def recap(self, reader: Reader) -> None:
+    def recap(self, recipient: Recipient) -> None:
         for program in self.inlet.connections.values():
-            program.introduce(reader)
+            program.introduce(recipient)
 
     def end(self) -> None:
         self.inlet.read_rest()

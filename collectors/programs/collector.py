@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Reader, Run
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Recipient, Run
 from pyagent.collectors.programs.annotations import AnnotationHub
 from pyagent.collectors.programs.armnn import ArmnnHub
 from pyagent.wire.programs.armnn import BUILT_IN_COUNTERS
@@ -12,9 +12,9 @@ from pyagent.wire.programs.armnn import BUILT_IN_COUNTERS
 class ProgramSockets:
     """Open before any capture: Arm NN tries to connect only once, as its program starts."""
 
-    def __init__(self, pids: Sequence[int], trusts: Callable[[int], bool]) -> None:
+    def __init__(self, pids: Sequence[int], trusts: Callable[[int], bool], opens_ports: bool) -> None:
         """`pids` may be in containers. `trusts` says whether a user's program may be given a real-time thread."""
-        self.armnn, self.annotations = ArmnnHub(pids, trusts), AnnotationHub(pids)
+        self.armnn, self.annotations = ArmnnHub(pids, trusts), AnnotationHub(pids, opens_ports)
         self.taken: dict[str, ArmnnHub | AnnotationHub] = {
             "annotations": self.annotations,
             "Arm NN timelines": self.armnn,
@@ -34,12 +34,13 @@ class ProgramSockets:
 
 
 class ProgramCollector(Collector):
-    def __init__(self, board: Board) -> None:
+    def __init__(self, sockets: ProgramSockets | None, board: Board) -> None:
         super().__init__(board)
+        self._sockets = sockets
         self._open = contextlib.AsyncExitStack()
 
     def describe(self) -> Iterable[Offer]:
-        learnt = self.board.sockets.armnn.known_counters.values() if self.board.sockets else ()
+        learnt = self._sockets.armnn.known_counters.values() if self._sockets else ()
         return [Offer(counter, "Arm NN", default=True) for counter in (*BUILT_IN_COUNTERS, *learnt)]
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
@@ -47,7 +48,7 @@ class ProgramCollector(Collector):
         self._keys = {each.counter.name: each.key for each in chosen}
 
     async def start(self) -> None:
-        if (sockets := self.board.sockets) is None:
+        if (sockets := self._sockets) is None:
             return
         sockets.listen()  # the other agent may have gone
         missing = list(sockets.taken)
@@ -65,15 +66,15 @@ class ProgramCollector(Collector):
             )
 
     def flush(self) -> None:
-        if sockets := self.board.sockets:
+        if sockets := self._sockets:
             sockets.armnn.flush()
             if sockets.annotations.owes_wake_up and not self._run.output.is_crowded:
                 sockets.annotations.wake_up()
 
-    def recap(self, reader: Reader) -> None:
-        if sockets := self.board.sockets:
-            sockets.armnn.recap(reader)
-            sockets.annotations.recap(reader)
+    def recap(self, recipient: Recipient) -> None:
+        if sockets := self._sockets:
+            sockets.armnn.recap(recipient)
+            sockets.annotations.recap(recipient)
 
     async def stop(self) -> None:
         await self._open.aclose()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pyagent.collectors.base import Output, Reader
+from pyagent.collectors.base import Output, Recipient
 from pyagent.wire.data.frames import CLOSE_STREAM, Frame, build_frame
 from pyagent.wire.data.packed import pack
 
@@ -17,11 +17,11 @@ class Stream:
         self._sent_into_crowd = 0
         self._pid = pid
 
-    def introduce(self, reader: Reader, preamble: Iterable[bytes] = ()) -> None:
+    def introduce(self, recipient: Recipient, preamble: Iterable[bytes] = ()) -> None:
         if self._pid:
-            reader.note({"type": "stream", "id": self._id, "pid": self._pid})
+            recipient.note({"type": "stream", "id": self._id, "pid": self._pid})
         for data in preamble:
-            reader.send(self._head + data)
+            recipient.send(self._head + data)
 
     def send(self, data: bytes) -> None:
         self.output.send(self._head + data)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pyagent.collectors.base import Chosen, Collector, Gap, Offer, Pace, Readings, Run, now_ns
-from pyagent.collectors.family import Family
 from pyagent.collectors.vendor.memory_rows import MEMORY_ROWS
 from pyagent.linux.files import read_bytes
 from pyagent.linux.processes import is_alive
@@ -29,7 +28,7 @@ class AppMemoryCollector(Collector):
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         if chosen:
-            self._family = Family(run)
+            self._family = run.family
             # Until its exec a launched program is a copy of the agent.
             self._due_ns = 0 if run.launched_pid is None else 1 << 63
             run.poll(self, chosen, Pace(period_s=0.1))

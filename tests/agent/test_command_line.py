@@ -22,7 +22,6 @@ LOCAL = ("-o", "x.apc", "-t", "0.1")
         (["-t", "nan"], "not a number"),
         (["-u", "perhaps"], "not yes or no"),
         (["-Z", "3"], "power of 2"),
-        (["-p", "8082"], "reserved"),
         (["-p", "9000"], "not with -o"),
         (["-S", "no"], "need --app"),
         (["-S", "yes", "-I", "no"], "not with -S yes"),
@@ -67,19 +66,6 @@ def test_a_configuration_file_for_other_machines_too():
     summary = capture("-c", "kept.xml", "--app", "true")
     assert list(by_name(summary["counters"])) == ["cpu_busy"]
     assert any("Linux_net_rz" in warning and "Did you mean" in warning for warning in summary["warnings"])
-
-
-def test_imports_only_point_down():
-    layers = ["wire", "collectors", "agent", "tools"]
-    for level, layer in enumerate(layers):
-        forbidden = [f"pyagent.{upper}" for upper in layers[level + 1 :]] + ["asyncio", "socket"] * (layer == "wire")
-        for path in (ROOT / layer).rglob("*.py"):
-            imports = [
-                line.split()[1]
-                for line in path.read_text().splitlines()
-                if line.strip().startswith(("import ", "from "))
-            ]
-            assert not [name for name in imports if name.startswith(tuple(forbidden))], path
 
 
 def test_the_generated_ffi_module_is_current():

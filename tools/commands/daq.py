@@ -5,9 +5,9 @@ import asyncio
 import re
 from collections.abc import Sequence
 
-from pyagent.agent.logs import log_to_stderr
 from pyagent.link.admission import Admission
 from pyagent.terminal.arguments import Parser, checked, in_range, port_number
+from pyagent.terminal.logs import log_to_stderr
 from pyagent.tools.meters.base import Meter
 from pyagent.tools.meters.server import DaqServer
 from pyagent.wire import caiman
@@ -16,7 +16,7 @@ from pyagent.wire.errors import Failure
 _MOST_CHANNELS = caiman.MAX_SOURCES // len(caiman.QUANTITIES)
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent daq", "Serve a power meter to `pyagent --daq`, or to any client of caiman.")
     add = parser.add_argument
     add("--device", required=True, type=str.lower, choices=("ni", "energy-probe", "replay"))
@@ -32,6 +32,11 @@ def main(arguments: Sequence[str]) -> None:
     add("-p", "--port", type=port_number, default=caiman.DEFAULT_PORT, help=f"({caiman.DEFAULT_PORT})")
     add("--allow", metavar="ADDR", action="append", default=[], help="admit this board, network or any")
     add("--bind", metavar="ADDR", help="listen here only")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     options = parser.parse_intermixed_args(arguments)
     if options.device == "replay" and not (options.file or options.d):
         parser.error("replay needs a FILE")

@@ -12,11 +12,16 @@ from pyagent.tools.remote.finder import SEARCH_S, find_agents
 _STATES = {True: "busy", False: "idle", None: "-"}
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent discover", "List the pyagents and gatords on this machine's networks.")
     add = parser.add_argument
     add("--json", action="store_true", help="print a list of objects")
     add("-t", "--time", metavar="S", type=in_range(float, 0.1, 600), default=SEARCH_S, help=f"to listen ({SEARCH_S})")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     options = parser.parse_args(arguments)
     agents = asyncio.run(find_agents(options.time))
     if options.json:

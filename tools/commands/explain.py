@@ -13,10 +13,15 @@ _MOST_RUNS_SHOWN = 4
 _MOST_LAYERS_SHOWN = 15
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent explain", "Read a benchmark tool's saved output, and say what it shows.")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--json", action="store_true", help="print everything, as one object")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     options = parser.parse_args(arguments)
     explanation = explain_file(options.file)
     print(json.dumps(explanation, indent=2) if options.json else "\n\n".join(_sections(explanation)))

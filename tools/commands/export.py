@@ -17,13 +17,18 @@ from pyagent.wire.text import describe_losses
 _FORMATS = {"perfetto": perfetto_trace, "csv": csv_rows, "folded": folded_stacks}
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent export", "A capture as a Perfetto trace, a table, or folded stacks for flame graphs.")
     add = parser.add_argument
     add("capture", metavar="X.apc")
     add("--format", type=str.lower, choices=_FORMATS, required=True, help="what to write")
     add("-o", "--output", metavar="FILE", required=True, help="where; - is standard output")
     add_symbols_flag(parser)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     options = parser.parse_args(arguments)
     only_stacks = options.format == "folded"
     capture = SavedCapture(options.capture, only_perf=only_stacks, with_slices=not only_stacks)

@@ -22,12 +22,17 @@ _LIVE_RATE_MS = 500
 _STRAGGLERS_S = 4  # less than an agent waits for an idle owner
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent record", "Record from pyagent or gatord, or join a running capture. Ctrl-C ends it.")
     add = parser.add_argument
     add("agents", metavar="HOST[:PORT]", nargs="+", help="a board's name or address, or `uds` for the Unix socket")
     add("-o", "--output", metavar="X.apc", required=True, help="the folder to save it in; for several, X-HOST.apc")
     add_capture_flags(parser)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     asyncio.run(_Run(parser.parse_args(arguments)).record())
 
 

@@ -15,7 +15,7 @@ from pyagent.tools.vendor.explanation import explain_file
 from pyagent.wire.errors import Failure
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent report", "The answers in a capture from pyagent or gatord.")
     add = parser.add_argument
     add("capture", metavar="X.apc")
@@ -33,6 +33,11 @@ def main(arguments: Sequence[str]) -> None:
         default=USUAL_ROWS,
         help="rows of functions and threads (15)",
     )
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     options = parser.parse_args(arguments)
     benchmark = _accelerated_run(options.benchmark) if options.benchmark else None
     capture = SavedCapture(options.capture, with_slices=bool(options.html))

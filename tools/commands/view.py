@@ -23,7 +23,7 @@ from pyagent.tools.viewer.saved import whole_piece
 from pyagent.tools.viewer.server import PageServer
 
 
-def main(arguments: Sequence[str]) -> None:
+def build_parser() -> Parser:
     parser = Parser("pyagent view", "Charts in the browser, of a board as it runs or of a saved capture.")
     add = parser.add_argument
     add("source", metavar="HOST[:PORT]|X.apc", help="a board's name or address, or a capture")
@@ -31,6 +31,11 @@ def main(arguments: Sequence[str]) -> None:
     add("--no-browser", action="store_true", help="only print the page's address")
     add_symbols_flag(parser)
     add_capture_flags(parser)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = build_parser()
     options = parser.parse_args(arguments)
     name = options.source
     is_saved = name.lower().endswith(".apc") or os.path.basename(name) != name or os.path.isfile(f"{name}/{DATA}")

@@ -42,7 +42,7 @@ class Subscription:
         except ValueError as error:
             raise Failure(str(error)) from None
         self.documents: dict[str, bytes] = {}
-        self.hello: Note = {}  # empty from gatord
+        self.hello: notes.Hello | None = None  # gatord sends none
         self.began_at: float | None = None
         self.is_streaming = False
         self._has_port = agent != self._endpoint.host
@@ -54,6 +54,10 @@ class Subscription:
         self._answered_or_ended = asyncio.Event()
         self._asking = asyncio.Lock()
 
+    @property
+    def joins(self) -> bool:
+        return self.hello is not None and self.hello.get("running", False)
+
     def close(self) -> None:
         if self._client is not None:
             self._client.close()
@@ -63,14 +67,14 @@ class Subscription:
         self.documents[EVENTS] = await client.request("events")
         if options.counters:
             choices = parse_counter_list(options.counters, parse_events(self.documents[EVENTS]))
-            client = client if self.hello.get("running") else await self._choose(client, choices)
+            client = client if self.joins else await self._choose(client, choices)
         await client.deliver(
             build_session(options.sample_rate or "normal", math.ceil(options.max_duration), live_rate_ms)
         )
         document = await client.request("captured")
         self.documents[CAPTURED] = documents.stamp_captured(document, int(time.time()), local=False)
         captured, overrider = documents.parse_captured(document), "the agent's own -r"
-        if self.hello.get("running"):
+        if self.joins:
             self._say("joining the capture that is already running there")
             overrider, running = "the running capture", set(captured.choices.values())
             if lacking := [each.name for each in choices if not any(_serves(other, each) for other in running)]:
@@ -100,7 +104,7 @@ class Subscription:
                     raise Failure(f"{error}. Try again when the other client has finished.") from None
                 await asyncio.sleep(0.5)
             else:
-                self.hello = client.hello or {}
+                self.hello = client.hello
                 return client
 
     async def _reach(self) -> Client:
@@ -169,7 +173,7 @@ class Subscription:
     @property
     def gives_names(self) -> bool:
         """An agent that cannot be joined would take the question for a Stop."""
-        return bool(self.hello.get("symbols")) and ("running" in self.hello or not self.is_streaming)
+        return self.hello is not None and self.hello["symbols"] and ("running" in self.hello or not self.is_streaming)
 
     async def names(self, wanted: dict[CodeFile, list[int]]) -> list[Note]:
         """The agent's answers, during the capture or after it."""

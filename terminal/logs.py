@@ -1,4 +1,4 @@
-"""The agent's log: on stderr, and with -L also in the capture."""
+"""A server's log: on stderr, and with -L also in the capture."""
 
 import collections
 import contextlib

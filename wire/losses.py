@@ -1,0 +1,80 @@
+"""Every cause for which a capture can lose data. The report, the gate and the manual all go by this list."""
+
+import enum
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+Cause = Literal[
+    "perf_records",
+    "perf_throttles",
+    "missed_ticks",
+    "dropped_frames",
+    "daq_samples",
+    "armnn_socket_overflows",
+    "armnn_inferences",
+    "armnn_damaged_packets",
+    "armnn_unplaced_layer_runs",
+    "annotations",
+    "annotation_streams_cut",
+    "damaged_annotations",
+    "undefined_annotation_values",
+    "damaged_streams",
+    "floods_held_back",
+    "damaged_frames",
+    "unidentified_samples",
+    "unread_spe_frames",
+    "unread_ftrace_frames",
+    "unread_frames",
+]
+
+
+class Data(enum.Flag):
+    """The kinds of data that a loss can take away, and that a figure can depend on."""
+
+    SAMPLES = enum.auto()
+    SWITCHES = enum.auto()
+    COUNTERS = enum.auto()
+    ANNOTATIONS = enum.auto()
+    INFERENCES = enum.auto()
+    NONE = 0
+    ALL = SAMPLES | SWITCHES | COUNTERS | ANNOTATIONS | INFERENCES
+
+
+class Loss(NamedTuple):
+    takes: Data
+    remedy: str = ""
+
+
+_FROM_PROGRAMS = Data.ANNOTATIONS | Data.INFERENCES
+_FEWER_REGIONS = "mark fewer regions, or write to a faster disk"
+_SLOWER_INFERENCES = "run it on a less loaded board"
+_USE_STREAMLINE = "pyagent does not read these; Streamline does"
+
+LOSSES: dict[Cause, Loss] = {
+    "perf_records": Loss(Data.SAMPLES | Data.SWITCHES, "give a larger -Z or a lower -r, or use a faster disk"),
+    "perf_throttles": Loss(Data.SAMPLES, "give a lower -r"),
+    "missed_ticks": Loss(Data.COUNTERS, "give a lower --poll-rate"),
+    "dropped_frames": Loss(Data.COUNTERS | Data.INFERENCES, "use a faster disk or network"),
+    "daq_samples": Loss(Data.COUNTERS),
+    "armnn_socket_overflows": Loss(Data.INFERENCES, _SLOWER_INFERENCES),
+    "armnn_inferences": Loss(Data.INFERENCES, _SLOWER_INFERENCES),
+    "armnn_damaged_packets": Loss(Data.INFERENCES),
+    "armnn_unplaced_layer_runs": Loss(Data.INFERENCES),
+    "annotations": Loss(Data.ANNOTATIONS, _FEWER_REGIONS),
+    "annotation_streams_cut": Loss(Data.ANNOTATIONS, _FEWER_REGIONS),
+    "damaged_annotations": Loss(Data.ANNOTATIONS),
+    "undefined_annotation_values": Loss(Data.ANNOTATIONS),
+    "damaged_streams": Loss(_FROM_PROGRAMS),
+    "floods_held_back": Loss(_FROM_PROGRAMS),
+    "damaged_frames": Loss(Data.ALL),
+    "unidentified_samples": Loss(Data.SAMPLES | Data.SWITCHES),
+    "unread_spe_frames": Loss(Data.NONE, _USE_STREAMLINE),
+    "unread_ftrace_frames": Loss(Data.NONE, _USE_STREAMLINE),
+    "unread_frames": Loss(Data.NONE, _USE_STREAMLINE),
+}
+_BY_NAME: Mapping[str, Loss] = {str(cause): loss for cause, loss in LOSSES.items()}
+
+
+def loss_of(cause: str) -> Loss:
+    """A cause that only a later version knows may have taken anything."""
+    return _BY_NAME.get(cause, Loss(Data.ALL))
