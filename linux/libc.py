@@ -18,6 +18,7 @@ _SYSCALLS = {
 }
 _libc: Any = ffi.dlopen(None)
 _CLOCK_MONOTONIC = 1
+_CLONE_NEWNET = 0x40000000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -54,9 +55,9 @@ def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
     return _checked(_libc.ioctl(fd, request, _argument(argument)))
 
 
-def enter_namespace(fd: int) -> None:
-    """For the calling thread."""
-    _checked(_libc.setns(fd, 0))
+def enter_network(namespace_fd: int) -> None:
+    """For the calling thread. The type is named because systemd's RestrictNamespaces refuses a call without one."""
+    _checked(_libc.setns(namespace_fd, _CLONE_NEWNET))
 
 
 def keep_freed_memory() -> None:

@@ -158,7 +158,7 @@ def listeners(address: bytes, pids: Sequence[int]) -> list[socket.socket]:
 
     def listen_inside(namespace: str) -> None:
         with contextlib.suppress(OSError), open(namespace, "rb") as file:
-            libc.enter_namespace(file.fileno())
+            libc.enter_network(file.fileno())
             made.append(_listener(socket.AF_UNIX, address))
 
     for namespace in _other_networks(pids):

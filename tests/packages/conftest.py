@@ -6,7 +6,7 @@ import pytest
 import roots
 from support import require_isolation
 
-from pyagent.linux.libc import enter_namespace
+from pyagent.linux.libc import enter_network
 
 
 @pytest.fixture(scope="session")
@@ -17,11 +17,11 @@ def online(request):
     @contextlib.contextmanager
     def outside():
         with open("/proc/thread-self/ns/net") as inside:
-            enter_namespace(request.config.outside_network)
+            enter_network(request.config.outside_network)
             try:
                 yield
             finally:
-                enter_namespace(inside.fileno())
+                enter_network(inside.fileno())
 
     return outside
 
