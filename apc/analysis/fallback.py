@@ -1,0 +1,67 @@
+"""Whether part of a model was left to a slower processor than the one it was meant for.
+
+Live networks and vendors' logs get their verdict here. `explain` imports this module, so it needs no NumPy.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypedDict
+
+Verdict = Literal["yes", "no", "cannot tell"]
+
+# Arm NN's CpuAcc and CpuRef, ONNX Runtime's providers, LiteRT's delegates and llama.cpp's backends.
+_CPU_BACKEND = re.compile(r"cpu|blas$|(?:tflite)?(?:xnnpack|flex)|(?:acl|armnn|dnnl)executionprovider", re.IGNORECASE)
+
+
+class PlacedLayer(NamedTuple):
+    name: str
+    backend: str | None  # None for a layer that is no evidence, such as one that only hands over the input
+    time_s: float | None  # of all its calls, over a span that is the same for every layer
+
+
+class Fallback(TypedDict):
+    verdict: Verdict
+    to: str  # the processor that takes what the accelerator cannot
+    reason: str
+    layers: list[str]
+    time_share_percent: float | None
+
+
+def is_cpu(backend: str) -> bool:
+    return bool(_CPU_BACKEND.match(backend))
+
+
+def fallback(
+    verdict: Verdict, reason: str, layers: Sequence[str] = (), share_percent: float | None = None, to: str = "CPU"
+) -> Fallback:
+    return {"verdict": verdict, "to": to, "reason": reason, "layers": list(layers), "time_share_percent": share_percent}
+
+
+def judge_fallback(
+    layers: Sequence[PlacedLayer], asked_for: str | None = None, remedy: str = "", to: str = "CPU"
+) -> Fallback:
+    """`asked_for` is the backend that the user chose, if that is known. `remedy` says how to get layers' backends."""
+
+    def is_slower(backend: str) -> bool:
+        return is_cpu(backend) if to == "CPU" else backend == to
+
+    if asked_for and is_slower(asked_for):
+        return fallback("no", f"the {to} was the runtime asked for", to=to)
+    placed = [layer for layer in layers if layer.backend]
+    if not placed:
+        return fallback("cannot tell", f"no layer's runtime is listed{remedy and ': '}{remedy}", to=to)
+    left = [layer for layer in placed if is_slower(layer.backend or "")]
+    if not left:
+        return fallback("no", f"none of its {len(placed)} layers ran on the {to}", to=to)
+    if asked_for is None and len(left) == len(placed):
+        reason = f"every layer ran on the {to}, which is a fallback only if you asked for another runtime"
+        return fallback("cannot tell", reason, to=to)
+
+    reason = f"{len(left)} of {len(placed)} layers ran on the {to}"
+    total_s = sum(layer.time_s or 0 for layer in layers)
+    share = None
+    if total_s and all(layer.time_s is not None for layer in placed):
+        share = 100 * sum(layer.time_s or 0 for layer in left) / total_s
+        reason += f", for {share:.0f} % of the layers' time"
+    slowest_first = sorted(left, key=lambda layer: -(layer.time_s or 0))
+    return fallback("yes", reason, [layer.name for layer in slowest_first], share, to)
