@@ -1,1 +1,1 @@
-"""Connections, for the agent and its clients alike: one link's messages, the client's side, and who is admitted."""
+"""Connections, for servers and clients alike: one link's messages, each side's part, and who is admitted."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pyagent.link.interfaces import all_own_addresses
 from pyagent.wire.errors import Failure
 
 _KNOWS_USERS = sys.platform == "linux"  # elsewhere, as for a meter's server, only --allow admits
@@ -23,7 +24,8 @@ _LOOPBACK = ipaddress.ip_address("127.0.0.1")  # also stands for the Unix socket
 
 class Peer(NamedTuple):
     address: Address
-    uid: int | None  # known for a client on this machine
+    uid: int | None  # None for a remote client, and for a local one that has already closed its socket
+    is_local: bool
 
     def __str__(self) -> str:
         return str(self.address) if self.uid is None else f"{self.address} (user {local_users.user_name(self.uid)})"
@@ -36,11 +38,13 @@ class Admission:
         self._ssh_host = _ssh_host()
 
     def lists(self, peer: Peer) -> bool:
-        """Whether --allow covers it."""
+        """Whether --allow covers the peer."""
         return any(peer.address in network for network in self._networks)
 
     def refusal(self, peer: Peer, program: str = "pyagent") -> str:
-        """Empty for a peer that is admitted."""
+        """Why the peer is refused, or an empty text if it is admitted."""
+        if peer.is_local and peer.uid is None:
+            return f"{peer} is on this machine, but its user cannot be told, so it is not admitted"
         if self.lists(peer):
             return ""
         if peer.uid is None:
@@ -61,9 +65,16 @@ class Admission:
 def identify(connection: socket.socket) -> Peer:
     if _KNOWS_USERS and connection.family == socket.AF_UNIX:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-        return Peer(_LOOPBACK, struct.unpack("iII", credentials)[1])
+        return Peer(_LOOPBACK, struct.unpack("iII", credentials)[1], is_local=True)
     theirs, ours = ((_address(host), port) for host, port, *_ in (connection.getpeername(), connection.getsockname()))
-    return Peer(theirs[0], local_users.socket_owner(theirs, ours) if _KNOWS_USERS else None)
+    if not _KNOWS_USERS:
+        return Peer(theirs[0], None, is_local=False)
+    uid = local_users.socket_owner(theirs, ours)
+    return Peer(theirs[0], uid, is_local=uid is not None or theirs[0] == ours[0] or _is_own(theirs[0]))
+
+
+def _is_own(address: Address) -> bool:
+    return address.is_loopback or address in map(_address, all_own_addresses())
 
 
 def _address(text: str) -> Address:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import socket
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from pyagent.link.link import Link
@@ -62,9 +63,10 @@ class Client:
     @classmethod
     async def connect(cls, endpoint: Endpoint, name: str = "GATOR", servers: str = "pyagent or gatord") -> "Client":
         link = Link(MAX_RESPONSE_BYTES)
+        connecting: Awaitable[object]
         try:
             if endpoint.port is not None:
-                connecting = link.loop.create_connection(lambda: link, endpoint.host, endpoint.port)
+                connecting = _connect_tcp(link, endpoint.host, endpoint.port)
             elif hasattr(socket, "AF_UNIX"):
                 connecting = link.loop.create_unix_connection(lambda: link, UNIX_ADDRESS)
             else:
@@ -78,7 +80,7 @@ class Client:
         return cls(endpoint, link)
 
     def send(self, command: Command, body: bytes = b"") -> None:
-        with contextlib.suppress(ConnectionError):  # the next receive tells, after any last words
+        with contextlib.suppress(ConnectionError):  # the next receive reports that, after the agent's last messages
             self.link.write(Message(command, body).encode())
 
     async def receive(self, silence_s: float = SILENCE_S, ping: bool = False) -> Message:
@@ -136,11 +138,25 @@ class Client:
         self.link.transport.abort()
 
 
+async def _connect_tcp(link: Link, host: str, port: int) -> None:
+    """Tries each of the host's addresses. asyncio would too, but it merges their errors into one of no kind."""
+    errors = []
+    for family, _, protocol, _, address in await link.loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        try:
+            with contextlib.ExitStack() as unless_connected:
+                connection = unless_connected.enter_context(socket.socket(family, socket.SOCK_STREAM, protocol))
+                connection.setblocking(False)
+                await link.loop.sock_connect(connection, address)
+                unless_connected.pop_all()
+        except OSError as error:
+            errors.append(error)
+        else:
+            await link.loop.create_connection(lambda: link, sock=connection)
+            return
+    raise next((error for error in errors if isinstance(error, ConnectionRefusedError)), errors[0])
+
+
 def _why(error: Exception) -> str:
     if isinstance(error, asyncio.TimeoutError):
         return f"no answer in {CONNECT_S} s"
-    return (
-        "connection refused"
-        if isinstance(error, ConnectionRefusedError) or "Multiple" in str(error)
-        else explain(error)
-    )
+    return "connection refused" if isinstance(error, ConnectionRefusedError) else explain(error)

@@ -1,11 +1,19 @@
-"""This machine's IPv4 addresses."""
+"""This machine's addresses."""
 
 import ipaddress
 import socket
 
 
+def all_own_addresses() -> list[str]:
+    """The IPv4 and IPv6 addresses of every interface."""
+    import psutil
+
+    entries = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
+    return [each.address for each in entries if each.family in (socket.AF_INET, socket.AF_INET6)]
+
+
 def own_addresses() -> list[ipaddress.IPv4Interface]:
-    """Of the interfaces that are up, without loopback."""
+    """The IPv4 addresses of the interfaces that are up, without loopback."""
     import psutil
 
     up = {name for name, state in psutil.net_if_stats().items() if state.isup}

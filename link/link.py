@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Link(asyncio.Protocol):
-    """It reads only while someone waits for a message, so a peer can never make it hold more than about one."""
+    """A link reads only while someone waits for a message, so a peer can never make it hold more than about one."""
 
     def __init__(self, max_body_bytes: int) -> None:
         self.reader = StreamReader(max_body_bytes)
@@ -26,6 +26,7 @@ class Link(asyncio.Protocol):
         self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
+        self._closed = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -40,10 +41,11 @@ class Link(asyncio.Protocol):
     def eof_received(self) -> bool:
         self.peer_has_left = True
         self._arrived.set()
-        return True  # it may still be reading
+        return True  # keeps our side open, since the peer may still be reading
 
     def connection_lost(self, error: Exception | None) -> None:
         self.eof_received()
+        self._closed.set()
         self._writable.set()
 
     def pause_writing(self) -> None:
@@ -64,6 +66,15 @@ class Link(asyncio.Protocol):
     async def until_closed(self) -> None:
         """Discards what arrives meanwhile."""
         await self.receive(self.reader.discard)
+
+    async def close(self) -> None:
+        """Returns once all that was written has been handed to the kernel."""
+        self.transport.close()
+        await self._closed.wait()
+
+    def abort(self) -> None:
+        if not self._closed.is_set():
+            self.transport.abort()
 
     def write(self, data: bytes) -> None:
         if self.transport.is_closing():

@@ -18,7 +18,7 @@ BUSY = "Session already in progress"
 HOST_GREETING = f"VERSION {PROTOCOL}\nPYAGENT {EXTENSION}\nJOIN\nSTREAMLINE\n".encode()
 AGENT_GREETING = f"GATOR {PROTOCOL}\n".encode()
 
-HEADER = struct.Struct("<BI")  # code, body length. Once for every frame, so too often for construct
+HEADER = struct.Struct("<BI")  # code, body length. It is parsed for every frame, too often for construct
 _HEADER_BYTES = HEADER.size
 
 
@@ -62,6 +62,8 @@ class State(enum.Enum):
     SETUP = enum.auto()
     CAPTURING = enum.auto()
     BYSTANDER = enum.auto()  # another connection owns the agent
+    METER_SETUP = enum.auto()  # a meter's server, which speaks caiman's protocol
+    METER_STREAMING = enum.auto()
 
 
 class Action(enum.Enum):
@@ -71,6 +73,8 @@ class Action(enum.Enum):
     END_CAPTURE = enum.auto()
     ACK = enum.auto()
     DESCRIBE_STATE = enum.auto()
+    TELL_TIME = enum.auto()
+    NAK = enum.auto()
     CLOSE = enum.auto()
     EXIT = enum.auto()
     IGNORE = enum.auto()
@@ -79,6 +83,14 @@ class Action(enum.Enum):
 
 
 # The key None stands for every code that a state does not list.
+_METER_ACTIONS: dict[int | None, Action] = {
+    Command.REQUEST: Action.ANSWER_REQUEST,
+    Command.STOP: Action.CLOSE,
+    Command.DISCONNECT: Action.CLOSE,
+    Command.PING: Action.ACK,
+    Command.CLOCK: Action.TELL_TIME,
+    None: Action.NAK,
+}
 _ACTIONS: dict[State, dict[int | None, Action]] = {
     State.SETUP: {
         Command.REQUEST: Action.ANSWER_REQUEST,
@@ -105,6 +117,8 @@ _ACTIONS: dict[State, dict[int | None, Action]] = {
         Command.CURRENT_CONFIG: Action.DESCRIBE_STATE,
         None: Action.REFUSE_BUSY,
     },
+    State.METER_SETUP: {**_METER_ACTIONS, Command.START: Action.START},
+    State.METER_STREAMING: _METER_ACTIONS,
 }
 
 

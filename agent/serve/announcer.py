@@ -79,7 +79,7 @@ class Announcer:
     @contextlib.contextmanager
     def _watching_addresses(self) -> Iterator[None]:
         def on_message() -> None:
-            with contextlib.suppress(OSError):  # also when messages were lost, which only says the same
+            with contextlib.suppress(OSError):  # an overflow of the socket also means that something changed
                 netlink.recv(1)
             self._changed.set()
 
@@ -125,7 +125,7 @@ class Announcer:
 
 
 def _probe_socket(listener: socket.socket) -> socket.socket:
-    """On the listener's addresses. Agents on one machine share the port, and each hears a broadcast."""
+    """A socket on the listener's addresses. Agents on one machine share the port, and each hears a broadcast."""
     probed = socket.socket(listener.family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
     try:
         probed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -8,9 +8,9 @@ import sys
 import termios
 from collections.abc import Callable, Iterable
 
-from pyagent.link.link import Link
+from pyagent.link.accepting import AcceptedLink
 from pyagent.wire import notes
-from pyagent.wire.stream import MAX_COMMAND_BYTES, Message, Response
+from pyagent.wire.stream import Message, Response
 from pyagent.wire.text import printable
 
 GIVE_UP_S = 60  # on a client that takes nothing
@@ -35,23 +35,19 @@ def encode(messages: Iterable[Message], with_notes: bool) -> bytes:
     return b"".join(part for message in wanted for part in (message.header(), message.body))
 
 
-class ClientLink(Link):
-    def __init__(self, on_connect: Callable[["ClientLink"], None]) -> None:
-        super().__init__(MAX_COMMAND_BYTES)
-        self.wants_notes = False
-        self._on_connect = on_connect
+class ClientLink(AcceptedLink):
+    def __init__(self) -> None:
+        super().__init__()
         self.on_room: Callable[[], None] = lambda: None
         self._written_bytes = self._taken_bytes = 0
         self._progress_at = self.loop.time()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.socket: socket.socket = transport.get_extra_info("socket")
         if self.socket.family != socket.AF_UNIX:
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option, value in _KEEPALIVE.items():
                 self.socket.setsockopt(socket.IPPROTO_TCP, option, value)
-        self._on_connect(self)
 
     @property
     def has_room(self) -> bool:
@@ -86,14 +82,14 @@ class ClientLink(Link):
             raise ConnectionAbortedError(f"the client read nothing for {GIVE_UP_S} s")
 
     def _unsent_bytes(self) -> int:
-        """The kernel's buffer alone can hide a stall for minutes."""
+        """Counts the kernel's buffer too, which alone can hide a stall for minutes."""
         if self.transport.is_closing():
             return 0
         in_kernel = fcntl.ioctl(self.socket.fileno(), termios.TIOCOUTQ, bytes(4))
         return self.transport.get_write_buffer_size() + int.from_bytes(in_kernel, sys.byteorder)
 
     async def finish(self) -> None:
-        """Closing with unread commands would reset the connection, and take our last words with it."""
+        """Closing with unread commands would reset the connection, and take our last messages with it."""
         try:
             if not self.transport.is_closing():
                 self.transport.write_eof()

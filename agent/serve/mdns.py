@@ -12,7 +12,8 @@ from zeroconf.asyncio import AsyncZeroconf
 from pyagent.wire.discovery import SERVICE, cut_to
 from pyagent.wire.version import PROTOCOL, VERSION
 
-# Not the machine's own name, which Avahi may be defending. Of two that claim one service name, the lower keeps it.
+# The host name is not the machine's own, which Avahi may be defending. It begins with the time, because of two agents
+# that claim one service name, the one with the lower host name keeps it.
 _HOST = f"pyagent-{int(time.time()):x}{os.urandom(3).hex()}.local."
 _RIVAL_LEAVES_S = 1
 
@@ -30,7 +31,7 @@ class Service(RecordUpdateListener):
         self._zeroconf = AsyncZeroconf(interfaces=addresses, ip_version=IPVersion.V4Only)
 
     async def register(self, name: str, is_busy: bool) -> None:
-        """Under the name, or with a number added if that is taken."""
+        """Announces the service under the name, or with a number added if that is taken."""
         self.name, self._announced_busy = name, is_busy
         info = self._info()
         announcing = await self._zeroconf.async_register_service(info, allow_name_change=True)
@@ -39,12 +40,18 @@ class Service(RecordUpdateListener):
         await announcing
 
     async def update(self, is_busy: bool) -> None:
-        """After a clash it speaks twice: to be heard by the rival, and to undo the rival's goodbye."""
         had_rival, self._has_rival = self._has_rival, False
-        for pause_s in (0, _RIVAL_LEAVES_S)[: 2 if had_rival else is_busy != self._announced_busy]:
-            await asyncio.sleep(pause_s)
-            self._announced_busy = is_busy
-            await (await self._zeroconf.async_update_service(self._info()))
+        if had_rival or is_busy != self._announced_busy:
+            await self._announce(is_busy)
+        if had_rival:
+            # The rival has now heard us and gives the name up. Its goodbye wipes our name too from every cache.
+            await asyncio.sleep(_RIVAL_LEAVES_S)
+            await self._announce(is_busy)
+
+    async def _announce(self, is_busy: bool) -> None:
+        self._announced_busy = is_busy
+        announcing = await self._zeroconf.async_update_service(self._info())
+        await announcing
 
     async def withdraw(self) -> None:
         await self._zeroconf.async_close()

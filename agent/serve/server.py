@@ -14,13 +14,12 @@ from pyagent.agent.serve.roles import Guest, Owner
 from pyagent.agent.serve.session import ClientSession, current_config
 from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
-from pyagent.link.admission import Admission, Peer, identify
+from pyagent.link.accepting import HANDSHAKE_S, Acceptor
+from pyagent.link.admission import Admission, Peer
 from pyagent.link.link import tcp_listener
-from pyagent.wire.errors import Failure, WireError, explain
+from pyagent.wire.errors import Failure, WireError
 from pyagent.wire.stream import AGENT_GREETING, BUSY, DEFAULT_PORT, UNIX_ADDRESS, Action, State, action_for
 
-MAX_CONNECTIONS = 32
-_FIRST_WORDS_S = 10  # for the handshake, and for a bystander's one command
 _HANDOVER_S = 8  # for an owner that is leaving to end its program
 _FAREWELL_S = 60  # at exit, for a client to take the rest of its capture and its function names
 
@@ -32,7 +31,8 @@ class Server:
         self._settings = settings
         self._inherited = inherited
         self._admission = Admission(settings.options.allow)
-        self._connections: dict[asyncio.Task[None], ClientSession | None] = {}  # oldest first
+        self._acceptor = Acceptor(ClientLink, AGENT_GREETING, self._serve_connection, self._importance)
+        self._sessions: dict[ClientLink, ClientSession] = {}
         self._owner: Owner | None = None
         self._free = asyncio.Event()
         self._leaving = asyncio.Event()
@@ -40,19 +40,16 @@ class Server:
         self._announcer = Announcer(settings.options)
 
     async def serve(self) -> None:
-        loop = asyncio.get_running_loop()
         on_ending_signal(self._inherited, self._leave)
-        servers, listeners = [], _listeners(self._settings.options)
-        for listener in listeners:
-            create = loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
-            servers.append(await create(lambda: ClientLink(self._on_connect), sock=listener))
+        listeners = _listeners(self._settings.options)
+        servers = [await self._acceptor.listen(listener) for listener in listeners]
         log.info("%s", self._admission.describe())
         async with self._announcer.announcing(listeners[0]):
             print("Gator ready", flush=True)
             await self._leaving.wait()
             for server in servers:
                 server.close()
-        captures = [task for task, session in self._connections.items() if session and session.seat]
+        captures = [task for link, task in self._acceptor.tasks.items() if self._has_read_a_capture(link)]
         if self._owner is not None and self._owner.shared is not None:
             captures.append(self._owner.shared.task)
         if captures:
@@ -63,39 +60,26 @@ class Server:
         if self._owner is not None:
             self._owner.stop(from_terminal)
 
-    def _on_connect(self, link: ClientLink) -> None:
-        if len(self._connections) >= MAX_CONNECTIONS:  # the oldest that matters least makes room
-            served = self._owner.links if self._owner else []
-            others = [task for task, session in self._connections.items() if not session or session.link not in served]
-            displaced = min(others, key=lambda task: self._connections[task] is not None)
-            del self._connections[displaced]
-            displaced.cancel()
-        task = asyncio.create_task(self._serve_connection(link))
-        self._connections[task] = None
-        task.add_done_callback(lambda _: self._connections.pop(task, None))
-        task.add_done_callback(lambda _: link.transport.abort())
+    def _has_read_a_capture(self, link: ClientLink) -> bool:
+        return link in self._sessions and self._sessions[link].seat is not None
 
-    async def _serve_connection(self, link: ClientLink) -> None:
-        try:
-            greeting = await asyncio.wait_for(link.receive(link.reader.host_greeting), _FIRST_WORDS_S)
-            if greeting is None:
-                return
-            peer = identify(link.socket)
-            link.wants_notes = greeting.version > 0
-            link.write(AGENT_GREETING)
-            if refusal := self._admission.refusal(peer):
-                log.log(logging.DEBUG if peer == self._last_refused else logging.WARNING, "%s", refusal)
-                self._last_refused = peer
-                await link.send([error_message(refusal), END_OF_CAPTURE])
-            elif await self._becomes_free():
-                await self._serve(self._new_owner(link, peer))
-            elif greeting.would_join and (owner := self._owner) and owner.shared and owner.shared.can_be_joined:
-                await self._serve(Guest(link, peer, self._settings, owner))
-            else:
-                await self._serve_bystander(link)
-            await link.finish()
-        except (OSError, Failure, asyncio.TimeoutError) as error:
-            log.debug("a connection ended: %s", explain(error))
+    def _importance(self, link: ClientLink) -> int:
+        if self._owner is not None and link in self._owner.links:
+            return 2
+        return 1 if link in self._sessions else 0
+
+    async def _serve_connection(self, link: ClientLink, peer: Peer) -> None:
+        if refusal := self._admission.refusal(peer):
+            log.log(logging.DEBUG if peer == self._last_refused else logging.WARNING, "%s", refusal)
+            self._last_refused = peer
+            await link.send([error_message(refusal), END_OF_CAPTURE])
+        elif await self._becomes_free():
+            await self._serve(self._new_owner(link, peer))
+        elif link.would_join and (owner := self._owner) and owner.shared and owner.shared.can_be_joined:
+            await self._serve(Guest(link, peer, self._settings, owner))
+        else:
+            await self._serve_bystander(link)
+        await link.finish()
 
     async def _becomes_free(self) -> bool:
         if (owner := self._owner) is not None:
@@ -124,7 +108,8 @@ class Server:
 
     async def _serve(self, session: ClientSession) -> None:
         if task := asyncio.current_task():
-            self._connections[task] = session
+            self._sessions[session.link] = session
+            task.add_done_callback(lambda _: self._sessions.pop(session.link))
             # A session's objects refer to each other, and an idle agent would never get round to collecting them.
             task.add_done_callback(lambda _: asyncio.get_running_loop().call_soon(self._tidy_up))
         await session.run()
@@ -135,7 +120,7 @@ class Server:
 
     async def _serve_bystander(self, link: ClientLink) -> None:
         with contextlib.suppress(WireError):
-            command = await asyncio.wait_for(link.receive(link.reader.message), _FIRST_WORDS_S)
+            command = await asyncio.wait_for(link.receive(link.reader.message), HANDSHAKE_S)
             action = Action.CLOSE if command is None else action_for(State.BYSTANDER, command.code)
             if action == Action.DESCRIBE_STATE:
                 await link.send([current_config(self._settings.options, is_owner=False)])

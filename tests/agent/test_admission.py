@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import AS_NOBODY, NOBODY, ROOT, failure, pyagent, report, with_mounts
+from support import AS_NOBODY, NOBODY, ROOT, failure, pyagent, report, wait_for, with_mounts
 
 BOARD, LAPTOP = "198.51.100.1", "198.51.100.2"
 RUN_COMMAND = """
@@ -18,10 +18,16 @@ client.send(DELIVER, session_xml(capture_command="id -u", stop_gator="yes", capt
 client.send(START)
 print([text for code, text in client.rest() if code == ERROR])
 """
+HANG_UP = """
+import socket, struct, sys
+session = b'<session version="1" buffer_mode="streaming" sample_rate="low" capture_command="touch ran"/>'
+with socket.create_connection((sys.argv[2], int(sys.argv[3])), source_address=(sys.argv[1], 0)) as connection:
+    connection.sendall(b"STREAMLINE\\n" + struct.pack("<BI", 1, len(session)) + session + struct.pack("<BI", 2, 0))
+"""
 
 
 def run_command(spawn, before, host, user=""):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests/helpers")}
     return spawn(
         *before, sys.executable, "-c", RUN_COMMAND, host, user, env=environment, stdout=subprocess.PIPE, text=True
     ).stdout.read()
@@ -82,3 +88,33 @@ def test_a_stranger_that_hangs_up_at_once_is_not_taken_for_root(daemon, spawn):
     agent.send_signal(signal.SIGCONT)
     pyagent("record", "localhost", "-o", "x.apc")
     assert agent.poll() is None
+
+
+def hang_up_before_it_looks(server, spawn, source, target, port):
+    server.send_signal(signal.SIGSTOP)
+    assert spawn(*AS_NOBODY, sys.executable, "-c", HANG_UP, source, target, port).wait() == 0
+    server.send_signal(signal.SIGCONT)
+    wait_for(lambda: f"{source} is on this machine, but its user cannot be told" in server.log.read_text())
+    assert "capturing for" not in server.log.read_text()
+
+
+def test_a_local_client_of_unknown_user_is_refused_from_every_own_address(daemon, laptop, spawn):
+    for address in ("198.51.100.7/24", "2001:db8::1/64 nodad"):
+        subprocess.run(["ip", "address", "add", *address.split(), "dev", "board"], check=True)
+    agent = daemon("-a", "-S", "no", "--allow", "any")
+    for source, target in (
+        ("127.0.0.1", "127.0.0.1"),
+        ("127.3.2.1", BOARD),
+        (BOARD, BOARD),
+        ("198.51.100.7", "127.0.0.1"),
+        ("::1", "::1"),
+        ("2001:db8::1", "::1"),
+    ):
+        hang_up_before_it_looks(agent, spawn, source, target, 8080)
+    assert not Path("ran").exists()
+
+
+def test_a_meters_server_refuses_it_too(daemon, spawn):
+    Path("meter.csv").write_text("Time (s),Power (W)\n0,1\n0.001,1\n0.002,1\n")
+    server = daemon("daq", "--device", "replay", "meter.csv", "--allow", "127.0.0.1")
+    hang_up_before_it_looks(server, spawn, "127.0.0.1", "127.0.0.1", 8081)

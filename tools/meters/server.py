@@ -1,41 +1,30 @@
 """caiman's protocol, one capture after another, with timestamps for a client that asks."""
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import Callable
 
 import numpy as np
 
-from pyagent.link.admission import Admission, identify
-from pyagent.link.link import Link, tcp_listener
+from pyagent.link.accepting import AcceptedLink, Acceptor
+from pyagent.link.admission import Admission, Peer
+from pyagent.link.link import tcp_listener
 from pyagent.tools.meters.base import Burst, Meter
 from pyagent.wire import caiman, notes
 from pyagent.wire.errors import Failure, explain
 from pyagent.wire.notes import Note
-from pyagent.wire.stream import BUSY, MAX_COMMAND_BYTES, Command, Message, Response
+from pyagent.wire.stream import BUSY, Action, Message, Response, State, action_for
 from pyagent.wire.text import printable
 from pyagent.wire.version import EXTENSION
 
-MAX_CONNECTIONS = 32
-_HANDSHAKE_S = 10
+_GREETING = f"{caiman.NAME} {caiman.PROTOCOL}\n".encode()
 _HANDOVER_S = 2
-_MAX_UNSENT_S = 5  # of samples: a client that is further behind is dropped
+_MAX_UNSENT_S = 5  # a client that is further behind the meter is dropped
 
 log = logging.getLogger(__name__)
 
 
-class _Client(Link):
-    def __init__(self, on_connect: Callable[["_Client"], None]) -> None:
-        super().__init__(MAX_COMMAND_BYTES)
-        self.wants_notes = False
-        self._on_connect = on_connect
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self._on_connect(self)
-
+class _Client(AcceptedLink):
     def send(self, code: Response, body: bytes = b"") -> None:
         self.write(Message(code, body).encode())
 
@@ -50,65 +39,47 @@ class DaqServer:
     def __init__(self, meter: Meter, admission: Admission) -> None:
         self._meter = meter
         self._admission = admission
-        self._connections: dict[asyncio.Task[None], _Client] = {}
         self._streaming: _Client | None = None
 
     async def serve(self, address: str | None, port: int) -> None:
         self._in_use = asyncio.Lock()
-        server = await asyncio.get_running_loop().create_server(
-            lambda: _Client(self._on_connect), sock=tcp_listener(address, port)
-        )
+        acceptor = Acceptor(_Client, _GREETING, self._serve_client, lambda client: client is self._streaming)
+        server = await acceptor.listen(tcp_listener(address, port))
         log.info("%s", self._admission.describe())
         print("Meter ready", flush=True)
         await server.serve_forever()
 
-    def _on_connect(self, client: _Client) -> None:
-        if len(self._connections) >= MAX_CONNECTIONS:
-            next(
-                each
-                for each in self._connections.values()
-                if each is not self._streaming and not each.transport.is_closing()
-            ).transport.abort()
-        task = asyncio.create_task(self._serve_client(client))
-        self._connections[task] = client
-        task.add_done_callback(self._connections.pop)
+    async def _serve_client(self, client: _Client, peer: Peer) -> None:
+        try:
+            if refusal := self._admission.refusal(peer, "pyagent daq"):
+                raise Failure(refusal)
+            client.note({"type": "hello", "version": EXTENSION, "symbols": False})
+            if await self._answer(client, State.METER_SETUP) == Action.START:
+                log.info("capturing for %s", peer)
+                await self._capture(client)
+        except Failure as error:
+            log.warning("%s", error)
+            client.send(Response.ERROR, printable(str(error)).encode() + b"\n")
+            await asyncio.wait_for(client.until_closed(), _HANDOVER_S)  # closing on unread commands resets
+        await asyncio.wait_for(client.close(), _MAX_UNSENT_S)
 
-    async def _serve_client(self, client: _Client) -> None:
-        with contextlib.suppress(OSError, Failure, asyncio.TimeoutError), contextlib.closing(client.transport):
-            greeting = await asyncio.wait_for(client.receive(client.reader.host_greeting), _HANDSHAKE_S)
-            if greeting is None:
-                return
-            peer = identify(client.transport.get_extra_info("socket"))
-            client.write(f"{caiman.NAME} {caiman.PROTOCOL}\n".encode())
-            try:
-                if refusal := self._admission.refusal(peer, "pyagent daq"):
-                    raise Failure(refusal)
-                client.wants_notes = greeting.version > 0
-                client.note({"type": "hello", "version": EXTENSION, "symbols": False})
-                if await self._answer(client, until=Command.START):
-                    log.info("capturing for %s", peer)
-                    await self._capture(client)
-            except Failure as error:
-                log.warning("%s", error)
-                client.send(Response.ERROR, printable(str(error)).encode() + b"\n")
-                await asyncio.wait_for(client.until_closed(), _HANDOVER_S)  # closing on unread commands resets
-
-    async def _answer(self, client: _Client, until: Command) -> bool:
-        """False if the client leaves first."""
+    async def _answer(self, client: _Client, state: State) -> Action:
+        """Answers commands until one ends the state, and returns that one's action."""
         while command := await client.receive(client.reader.message):
-            if command.code in (until, Command.STOP, Command.DISCONNECT):
-                return command.code == until
-            if command.code == Command.CLOCK:
-                client.note({"type": "clock", "time_ns": time.perf_counter_ns()})
-            elif command.code == Command.PING:
-                client.send(Response.ACK)
-            elif command.code == Command.REQUEST:
-                client.send(Response.XML, caiman.build_layout(self._meter.layout()))
-            else:
-                client.send(Response.NAK, b"Unknown command")
+            match action_for(state, command.code):
+                case Action.TELL_TIME:
+                    client.note({"type": "clock", "time_ns": time.perf_counter_ns()})
+                case Action.ACK:
+                    client.send(Response.ACK)
+                case Action.ANSWER_REQUEST:
+                    client.send(Response.XML, caiman.build_layout(self._meter.layout()))
+                case Action.NAK:
+                    client.send(Response.NAK, b"Unknown command")
+                case action:
+                    return action
             self._drop_if_behind(client)
             await asyncio.sleep(0)
-        return False
+        return Action.CLOSE
 
     def _drop_if_behind(self, client: _Client) -> None:
         layout = self._meter.layout()
@@ -124,7 +95,7 @@ class DaqServer:
         except asyncio.TimeoutError:
             raise Failure(BUSY) from None
         self._streaming = client
-        listening = asyncio.create_task(self._answer(client, until=Command.STOP))
+        listening = asyncio.create_task(self._answer(client, State.METER_STREAMING))
         try:
             client.note({"type": "meter_started", "time_ns": await asyncio.to_thread(self._meter.start)})
             sent = 0
