@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from pyagent.collectors.family import Family
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.losses import Cause
-from pyagent.wire.notes import CodeFile, Note
+from pyagent.wire.notes import CodeFile, GapStart, Note
 from pyagent.wire.xml.configuration import Choice
 
 now_ns: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)  # the one clock
@@ -45,6 +45,11 @@ class Gap(NamedTuple):
     """Stands for a value that could not be had."""
 
     reason: str
+
+
+def gap_note(counter: str, start_ns: int, reason: str) -> GapStart:
+    """`start_ns` is on the capture's clock. The gap lasts until a `gap_end` note, or the capture's end."""
+    return {"type": "gap", "counter": counter, "start_ns": start_ns, "reason": reason}
 
 
 class Dated(list[tuple[int, float]]):
@@ -126,6 +131,7 @@ class Run:
     pids: Sequence[int] = ()  # running processes to attach to
     launched_pid: int | None = None  # forked, and held before its exec until every collector has started
     family: Family = dataclasses.field(default_factory=Family)  # the profiled processes; set before prepare
+    perf_cpu_ns: Callable[[], int] | None = None  # their CPU time as perf has it, if perf follows them all
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
     end_ns: int = 0  # likewise; set before stop
     summary: dict[str, str] = dataclasses.field(default_factory=dict)

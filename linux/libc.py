@@ -1,5 +1,6 @@
 """The system calls that Python's standard library lacks."""
 
+import contextlib
 import errno
 import os
 import struct
@@ -12,6 +13,7 @@ POINTER_BYTES = struct.calcsize("P")
 _MACHINE = os.uname().machine
 _SYSCALLS = {
     "perf_event_open": (241, 364, 298, 336),
+    "prctl": (167, 172, 157, 172),
     "fsopen": (430,) * 4,
     "fsconfig": (431,) * 4,
     "fsmount": (432,) * 4,
@@ -19,6 +21,8 @@ _SYSCALLS = {
 _libc: Any = ffi.dlopen(None)
 _CLOCK_MONOTONIC = 1
 _CLONE_NEWNET = 0x40000000
+_PR_SET_CHILD_SUBREAPER = 36
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 1 << 3, struct.Struct("=Q52xi")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -58,6 +62,23 @@ def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
 def enter_network(namespace_fd: int) -> None:
     """For the calling thread. The type is named because systemd's RestrictNamespaces refuses a call without one."""
     _checked(_libc.setns(namespace_fd, _CLONE_NEWNET))
+
+
+def adopt_orphans() -> None:
+    """The orphans among this process's descendants become its children, not init's. It lasts over exec, not fork."""
+    with contextlib.suppress(OSError):  # qemu-user refuses it
+        syscall("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def exit_status_of(pidfd: int) -> int | None:
+    """The wait status of a process that its parent has reaped. The kernel keeps it from Linux 6.15 on."""
+    info = bytearray(_PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+    try:
+        ioctl(pidfd, _PIDFD_GET_INFO, info)
+    except OSError:
+        return None
+    known, status = _PIDFD_INFO.unpack(info)
+    return status if known & _PIDFD_INFO_EXIT else None
 
 
 def keep_freed_memory() -> None:

@@ -7,23 +7,26 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
 
 from pyagent.agent.capture import targets
 from pyagent.agent.capture.inventory import Inventory, Selection
+from pyagent.agent.capture.isolation import Collectors
 from pyagent.agent.capture.launch import Program
 from pyagent.agent.capture.outbox import Outbox, Sink
+from pyagent.agent.capture.usage import UsageMeter
 from pyagent.agent.options import Options
 from pyagent.agent.process import Inherited
-from pyagent.collectors.base import Collector, Recipient, Run, Sampling, now_ns
+from pyagent.collectors.base import Recipient, Run, Sampling, now_ns
 from pyagent.collectors.cpus import core_name, hardware_name
 from pyagent.collectors.family import Family
 from pyagent.collectors.polling.poller import Poller
-from pyagent.linux.processes import is_alive
+from pyagent.linux.files import read_text
 from pyagent.wire.data.frames import AGENT_ATTRIBUTE, Frame, Summary, build_frame
 from pyagent.wire.errors import Failure, explain
-from pyagent.wire.notes import CodeFile
+from pyagent.wire.notes import CodeFile, Usage
 from pyagent.wire.stream import Message, Response
-from pyagent.wire.text import describe_exit, describe_losses
+from pyagent.wire.text import describe_exit, describe_losses, printable
 from pyagent.wire.version import VERSION
 from pyagent.wire.xml import documents
 from pyagent.wire.xml.session import Session
@@ -32,6 +35,8 @@ _LAZY_FLUSH_S = 0.5  # also the most that kill -9 can cost
 _IDLE_STRETCH_S = 0.3
 _FLUSH_LIMITS_S = (0.01, 1.0)
 _WAIT_PROCESS_POLL_S = 0.02
+_STRAGGLERS_S = 0.3  # for helpers that end because the program did, such as Python's resource tracker
+_MOST_NAMES = 3
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +65,17 @@ class Capture:
             raise Failure("there is nothing to profile: the session needs a capture_command, or start with -S yes")
         self._loop = asyncio.get_running_loop()
         self._stop_wanted = asyncio.Event()
+        self._interrupted: asyncio.Future[None] = self._loop.create_future()
         self._program_was_told = False
+        self._after_the_capture: Literal["end", "wait", "leave"] = "end"  # what becomes of a launched program
+        self._has_ended_early = False
+        self._error: Exception | None = None  # the first of our own, which `run` raises in the end
+        self._sink_has_failed = False
         self._launched_ns = 0
         self._is_flowing = False
         self._summary_frames: list[bytes] = []
         self._program: Program | None = None
-        self._collectors: list[Collector] = []
+        self._last_usage: Usage | None = None
         self._outbox = Outbox()
         self._poller = Poller(self._outbox, options.poll_rate)
         self.mapped_files: dict[CodeFile, tuple[int, int]] = {}
@@ -79,6 +89,8 @@ class Capture:
             ring_pages=options.mmap_pages,
         )
         self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined=not options.output)
+        self._collectors = Collectors(self._run, selection.by_collector)
+        self._usage = UsageMeter(self._run, None)
         self.set_live_rates([session.live_rate_ms])
 
     @property
@@ -92,16 +104,31 @@ class Capture:
     def interrupt(self, cause: str, from_terminal: bool = False) -> None:
         """Ends the capture from outside. That is early if it has an end of its own: its targets' exit, or a time."""
         self._program_was_told |= from_terminal
-        has_targets = bool(self._program or self._run.pids) and self._session.stop_on_exit is not False
+        has_targets = bool(self._command or self._run.pids) and self._session.stop_on_exit is not False
         if (has_targets or self._session.duration_s) and not self.is_ending:
-            self._outbox.note({"type": "ended_early", "cause": cause})
+            self._note_early_end(cause)
+        if not self._interrupted.done():
+            self._interrupted.set_result(None)
         self.stop()
 
     def abandon(self, cause: str) -> None:
         """Ends the capture for a trouble of our own. A launched program runs to its end, and `run` waits for that."""
         if not self.is_ending:
-            self._outbox.note({"type": "ended_early", "cause": cause})
+            self._after_the_capture = "wait"
+        self._note_early_end(cause)
         self.stop()
+
+    def _fail(self, error: Exception) -> None:
+        """An agent that serves clients has to be free for the next, so it leaves the program and does not wait."""
+        self._error = self._error or error
+        self.abandon(f"the agent failed: {explain(error)}")
+        if self._after_the_capture == "wait" and not self._options.output:
+            self._after_the_capture = "leave"
+
+    def _note_early_end(self, cause: str) -> None:
+        if not self._has_ended_early:
+            self._has_ended_early = True
+            self._outbox.note({"type": "ended_early", "cause": cause})
 
     def track_mapped_files(self) -> None:
         """From now on, as someone will ask for function names."""
@@ -117,6 +144,8 @@ class Capture:
         """Writes all that has been collected, and returns the time reached. None if nothing has flowed yet."""
         if not self._is_flowing:
             return None
+        if not self.is_ending:
+            self._note_usage(is_exact=True)
         for _ in range(2):  # a full outbox leaves records in the rings
             self._flush()
             for batch in self._outbox.take_all():
@@ -129,26 +158,57 @@ class Capture:
         for frame in self._summary_frames:
             recipient.send(frame)
         self._outbox.recap(recipient)
-        for collector in self._collectors:
-            with self._isolating(collector):
-                collector.recap(recipient)
+        if self._last_usage is not None:
+            recipient.note(self._last_usage)
+        self._collectors.recap(recipient)
 
     async def run(self, sink: Sink) -> None:
         """No frame reaches the sink unless the capture really begins."""
         if not await self._find_processes(sink):
             return
         pump: asyncio.Task[None] | None = None
+        if self._options.output:
+            self._loop.set_exception_handler(self._on_stray_exception)
         try:
-            await self._begin()
-            pump = self._loop.create_task(self._outbox.pump(sink, self._flush))
-            pump.add_done_callback(lambda _: self.stop())
-            self._is_flowing = True
-            await self._until_stopped()
+            with self._catching():
+                await self._begin()
+                pump = self._loop.create_task(self._pump(sink))
+                self._is_flowing = True
+                await self._until_stopped()
         finally:
             self.stop()
             await self._end()
             if pump is not None:
                 await pump
+        if self._error is not None:
+            raise self._error
+
+    @contextlib.contextmanager
+    def _catching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fail(error)
+
+    def _on_stray_exception(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """One that a callback or a task without an owner has raised."""
+        if isinstance(error := context.get("exception"), Exception) and not self.is_ending:
+            self._fail(error)
+        else:
+            loop.default_exception_handler(context)
+
+    async def _pump(self, sink: Sink) -> None:
+        async def write(messages: list[Message]) -> None:
+            if self._sink_has_failed:  # the notes that say why may still fit
+                messages = [message for message in messages if message.code == Response.NOTE]
+            try:
+                await sink(messages)
+            except Exception as error:
+                self._sink_has_failed = True
+                self._fail(error)
+
+        with self._catching():
+            await self._outbox.pump(write, self._flush)
 
     async def _find_processes(self, sink: Sink) -> bool:
         """False if told to stop first."""
@@ -169,13 +229,18 @@ class Capture:
             self._outbox.warn(text)
         if self._command is not None:
             self._program = Program(self._command, self._inherited)
+        if self._program is None or self._run.pids:
+            self._run.family = Family(self._run.pids, self._program.reaper_pid if self._program else None)
+        else:
+            self._run.family = self._program.family
+        if self._program is not None:
+            await self._program.hold()
             self._run.launched_pid = self._program.pid
-        self._run.family = Family(self._run.pids, self._run.launched_pid)
-        await asyncio.to_thread(self._prepare)
+        await asyncio.to_thread(self._collectors.prepare)
         self._send_summary()
-        for collector in self._collectors:
-            with self._isolating(collector):
-                await collector.start()
+        self._usage = UsageMeter(self._run, self._program)
+        self._usage.begin()
+        await self._collectors.start()
         await self._poller.start(self._run.origin_ns)
         await self._launch()
         log.debug("capturing %s", ", ".join(choice.name for choice in self._selection.choices.values()))
@@ -189,31 +254,7 @@ class Capture:
         self._outbox.note({"type": "launched", "time_ns": self._launched_ns})
         if self._program is not None:
             await self._program.release()
-        for collector in self._collectors:
-            with self._isolating(collector):
-                collector.launch()
-
-    def _prepare(self) -> None:
-        for collector, chosen in self._selection.by_collector.items():
-            self._collectors.append(collector)
-            with self._isolating(collector):
-                collector.prepare(self._run, chosen)
-
-    @contextlib.contextmanager
-    def _isolating(self, collector: Collector) -> Iterator[None]:
-        """A collector that breaks costs only its own counters. A Failure is something for the user to put right."""
-        try:
-            yield
-        except Failure:
-            raise
-        except Exception as error:
-            log.debug("in %s", type(collector).__name__, exc_info=True)
-            self._collectors = [each for each in self._collectors if each is not collector]
-            self._outbox.warn(f"{type(collector).__name__} failed: {explain(error)}")
-            for each in self._selection.by_collector[collector]:
-                self._outbox.note(
-                    {"type": "gap", "counter": each.counter.name, "start_ns": 0, "reason": explain(error)}
-                )
+        self._collectors.launch()
 
     def _send_summary(self) -> None:
         attributes = {"uname": " ".join([*os.uname(), "GNU/Linux"]), "PAGESIZE": str(mmap.PAGESIZE), "nosync": ""}
@@ -235,65 +276,137 @@ class Capture:
             self._outbox.send(frame)
 
     async def _until_stopped(self) -> None:
-        session = self._session
-
         def tick() -> None:
             timers[0] = self._loop.call_later(self._flush_s, tick)
-            self._flush()
-            self._stop_if_done()
+            with self._catching():
+                self._note_usage()
+                self._flush()
+            if 0 < self._session.one_shot_bytes <= self._outbox.total_bytes and not self.is_ending:
+                self._note_early_end("the session's one-shot buffer was full")
+                self.stop()
 
         timers = [self._loop.call_later(self._flush_s, tick)]
-        if session.duration_s:
-            timers.append(
-                self._loop.call_later(session.duration_s - (self._elapsed_ns() - self._launched_ns) / 1e9, self.stop)
-            )
-        if self._program is not None:
-            self._program.status.add_done_callback(lambda _: self._stop_if_done())
+        if (left_s := self._time_left_s()) is not None:
+            timers.append(self._loop.call_later(left_s, self.stop))
+        self._usage.keep_looking()
+        watcher = self._loop.create_task(self._stop_with_the_targets())
         try:
             await self._stop_wanted.wait()
         finally:
+            self._usage.stop_looking()
             for timer in timers:
                 timer.cancel()
+            watcher.cancel()
+            await asyncio.wait([watcher])
 
     def _elapsed_ns(self) -> int:
         return now_ns() - self._run.origin_ns
 
+    def _time_left_s(self) -> float | None:
+        limit_s = self._session.duration_s
+        return limit_s - (self._elapsed_ns() - self._launched_ns) / 1e9 if limit_s else None
+
     def _flush(self) -> None:
-        for collector in self._collectors:
-            with self._isolating(collector):
-                collector.flush()
+        self._collectors.flush()
         self._poller.flush()
         self._outbox.flush()
 
-    def _stop_if_done(self) -> None:
-        if 0 < self._session.one_shot_bytes <= self._outbox.total_bytes:
-            self.stop()
-        if self._session.stop_on_exit is False or not (self._program or self._run.pids):
+    def _note_usage(self, is_exact: bool = False) -> None:
+        """Unless `is_exact`, it only passes on what the meter has seen anyway, and only if that is news."""
+        if not self._run.family.has_targets:
             return
-        self._run.pids = list(filter(is_alive, self._run.pids))
-        if not self._run.pids and (self._program is None or self._program.status.done()):
+        if is_exact:
+            self._usage.look()
+        note = self._usage.note(self._run.origin_ns, is_exact)
+        if is_exact or self._last_usage is None or {**self._last_usage, "time_ns": 0} != {**note, "time_ns": 0}:
+            self._last_usage = note
+            self._outbox.note(note)
+
+    async def _stop_with_the_targets(self) -> None:
+        with self._catching():
+            if not self._run.family.has_targets:
+                return
+            await asyncio.gather(*map(self._follow_attached, self._run.pids), self._follow_launched())
+            if self._session.stop_on_exit is False:
+                return
+            deadline = self._loop.time() + _STRAGGLERS_S
+            while (left := self._run.family.living()) and self._loop.time() < deadline:
+                await asyncio.sleep(_WAIT_PROCESS_POLL_S)
+            if left and not self.is_ending:
+                self._leave_running([process.pid for process in left])
             self.stop()
+
+    async def _follow_launched(self) -> None:
+        if self._program is not None:
+            await self._program.wait()
+            if not self._program.status.done():
+                raise Failure(f"the process that waits for {self._program.name} was killed")
+
+    async def _follow_attached(self, pid: int) -> None:
+        """A gate cannot see the status of a process that we attached to, so a bad end is an early one."""
+        status = await targets.wait_for_exit(pid)
+        self._usage.look()  # its parent may not have reaped it yet
+        if status:
+            self._note_early_end(f"process {pid} {describe_exit(status, ended_by_agent=False)}")
+        elif status is None and self._session.duration_s and self._session.stop_on_exit is not False:
+            self._note_early_end(f"process {pid} ended before the time was up")
+
+    def _leave_running(self, pids: list[int]) -> None:
+        names = [f"{printable(read_text(f'/proc/{pid}/comm'))} ({pid})" for pid in pids[:_MOST_NAMES]]
+        who = ", ".join(names) + (f" and {len(pids) - _MOST_NAMES} more" if len(pids) > _MOST_NAMES else "")
+        self._after_the_capture = "leave"
+        self._outbox.warn(
+            f"the program exited, but its descendants still run and are left running: {who}. "
+            "To capture them too, give -x no, and end the capture with -t or Ctrl-C"
+        )
+        self._note_early_end("the program exited while its descendants still ran; -x no captures them")
 
     async def _end(self) -> None:
         try:
-            await self._poller.stop()
+            with self._catching():
+                await self._poller.stop()
             self._run.end_ns = now_ns()
-            for collector in self._selection.by_collector:
-                with self._isolating(collector):
-                    await collector.stop()
-            self._collectors = []
+            with self._catching():
+                if self._is_flowing:
+                    self._note_usage(is_exact=True)
+            with self._catching():
+                await self._collectors.stop()
             self._outbox.note({"type": "stopped", "duration_ns": self._run.end_ns - self._run.origin_ns})
             self._outbox.flush()
+            if self._program is not None:
+                await self._part_with(self._program)
         finally:
             if self._program is not None:
-                await self._end_program(self._program)
+                self._program.let_go()
             self._outbox.close()
         if self._outbox.total_lost:
             log.warning("lost: %s", describe_losses(self._outbox.lost))
 
-    async def _end_program(self, program: Program) -> None:
-        await program.end(self._program_was_told)
-        if program.was_released and program.status.done():
+    async def _part_with(self, program: Program) -> None:
+        if not program.was_released:
+            await program.end(already_told=False)
+            return
+        if self._after_the_capture == "end":
+            await program.end(self._program_was_told)
+            if self._last_usage and (note := self._usage.with_latest_peak(self._last_usage)) != self._last_usage:
+                self._outbox.note(note)
+        elif self._after_the_capture == "wait" and not await self._ends_by_itself(program):
+            await program.end(self._program_was_told)
+        if program.status.done():
             status = program.status.result()
             log.info("%s %s", program.name, describe_exit(status, program.was_signalled))
             self._outbox.note({"type": "app_exit", "status": status, "ended_by_agent": program.was_signalled})
+        else:
+            log.warning("%s is left running, as process %d", program.name, program.pid)
+
+    async def _ends_by_itself(self, program: Program) -> bool:
+        """False if the time limit or a signal comes first."""
+        ends: list[asyncio.Future[Any]] = [program.reaper_has_ended]
+        if self._session.stop_on_exit is not False:
+            ends.append(program.status)
+        if not any(end.done() for end in ends):
+            cause = f" ({explain(self._error)})" if self._error else ""
+            log.warning("the capture has stopped%s, and %s runs on to its end", cause, program.name)
+        first = asyncio.FIRST_COMPLETED
+        await asyncio.wait([*ends, self._interrupted], timeout=self._time_left_s(), return_when=first)
+        return any(end.done() for end in ends) and not self._interrupted.done()

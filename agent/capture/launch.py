@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+import marshal
 import os
 import pwd
 import signal
-import threading
-from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+import socket
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from pyagent.agent.process import Inherited
-from pyagent.linux.processes import is_alive
+from pyagent.collectors.family import Family
+from pyagent.linux.libc import adopt_orphans
+from pyagent.linux.processes import end_processes, stat_of
 from pyagent.wire.errors import Failure, explain
 
 _GRACE_S = 3
+_REAPER = os.path.join(os.path.dirname(__file__), "reaper.py")
+_EXEC_GROWTH_BYTES = 1 << 20  # what the held process may still touch between telling its size and its exec
 
 
 class CommandLine(NamedTuple):
@@ -21,11 +28,16 @@ class CommandLine(NamedTuple):
     working_dir: str = ""
     user: pwd.struct_passwd | None = None
 
+    def paths(self, inherited: Inherited) -> list[str]:
+        """Where the program is looked for, from its working folder."""
+        name = self.argv[0]
+        folders = [""] if "/" in name else os.get_exec_path(inherited.environment)  # type: ignore[arg-type]
+        return [os.path.join(folder, name) for folder in folders]
+
     def check(self, inherited: Inherited) -> None:
         """Finds the common mistakes before any client connects."""
         name = self.argv[0]
-        folders = [""] if "/" in name else os.get_exec_path(inherited.environment)  # type: ignore[arg-type]
-        paths = [path for folder in folders if os.path.isfile(path := os.path.join(self.working_dir, folder, name))]
+        paths = [path for each in self.paths(inherited) if os.path.isfile(path := os.path.join(self.working_dir, each))]
         if not paths:
             is_here = os.path.isfile(os.path.join(self.working_dir, name))
             raise Failure(
@@ -47,92 +59,141 @@ def find_user(user: str | int) -> pwd.struct_passwd:
 
 
 class Program:
-    """It stays in the agent's process group, so the terminal and its Ctrl-C reach it as usual."""
+    """It stays in the agent's process group, so the terminal and its Ctrl-C reach it as usual. See `reaper`."""
 
     def __init__(self, command: CommandLine, inherited: Inherited) -> None:
         self.name = command.argv[0]
+        self.pid = 0  # known after `hold`
         self.was_released = False
         self.was_signalled = False
+        self.reaped_peak_bytes = 0  # of all that have ended; 0 while it could be the size from before the exec
+        self._command = command
+        self._reaped_cpu_ns = 0
+        self._peak_before_exec = 0
         self._loop = asyncio.get_running_loop()
         self.status: asyncio.Future[int] = self._loop.create_future()
-        user = command.user if command.user and command.user.pw_uid != os.geteuid() else None
-        groups = os.getgrouplist(user.pw_name, user.pw_gid) if user else []
-        gate, self._gate = os.pipe()
-        self._errors, errors = os.pipe()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        self.reaper_has_ended: asyncio.Future[None] = self._loop.create_future()  # nothing is left, or it was killed
+        self._is_held: asyncio.Future[None] = self._loop.create_future()
+        self._problem: asyncio.Future[str] = self._loop.create_future()  # empty if it runs
+        self._unread = b""
+        self._channel, its_end = socket.socketpair()
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            self.pid = os.fork()
-            if self.pid == 0:
-                os.close(self._gate)
-                _become(command._replace(user=user), groups, inherited, mask, gate, errors)
+            self._reaper = _start_reaper(its_end.fileno(), inherited)
+        except (OSError, subprocess.SubprocessError) as error:
+            self._channel.close()
+            raise Failure(f"cannot run {self.name}: {explain(error)}") from None
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            os.close(gate)
-            os.close(errors)
-        threading.Thread(target=self._wait, name="program", daemon=True).start()
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+            its_end.close()
+        self.reaper_pid = self._reaper.pid
+        self.family = Family(reaper_pid=self.reaper_pid)
+        self._orders = _orders(command, inherited, blocked)
+        self._loop.add_reader(self._channel.fileno(), self._read_reports)
 
-    def _wait(self) -> None:
-        os.waitid(
-            os.P_PID, self.pid, os.WEXITED | os.WNOWAIT
-        )  # reaped on the loop, so that its id is never stale there
-        self._loop.call_soon_threadsafe(self._reap)
-
-    def _reap(self) -> None:
-        self.status.set_result(os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]))
+    async def hold(self) -> None:
+        """Returns when the program's process exists."""
+        self._send(len(self._orders).to_bytes(4, "little") + self._orders)
+        await asyncio.wait([self._is_held, self.reaper_has_ended], return_when=asyncio.FIRST_COMPLETED)
+        if not self.pid:
+            raise Failure(f"cannot run {self.name}: no process could be started for it")
 
     async def release(self) -> None:
-        with contextlib.suppress(BrokenPipeError):  # it failed before the gate, and says why below
-            os.write(self._gate, b"!")
-        if error := await asyncio.to_thread(os.read, self._errors, 4096):
-            raise Failure(f"cannot run {self.name}: {os.fsdecode(error)}")
+        self._send(b"!")
+        if problem := await self._problem:
+            raise Failure(f"cannot run {self.name}: {problem}")
         self.was_released = True
 
+    async def wait(self) -> None:
+        """Until the program's own process has ended, or we can no longer hear of that."""
+        ends: list[asyncio.Future[Any]] = [self.status, self.reaper_has_ended]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+
+    def reaped_cpu_ns(self) -> int:
+        """Of the program and its orphans, once they have ended. The reaper's own account covers a report on its way."""
+        stat = None if self.reaper_has_ended.done() else stat_of(self.reaper_pid)
+        self._read_reports()
+        return max(self._reaped_cpu_ns, stat.reaped_cpu_ns if stat else 0)
+
+    def _send(self, data: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # the reports say why
+            self._channel.sendall(data)
+
+    def _read_reports(self) -> None:
+        while not self.reaper_has_ended.done():
+            try:
+                data = self._channel.recv(1 << 16, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                data = b""
+            *lines, self._unread = (self._unread + data).split(b"\n")
+            for line in lines:
+                self._take_report(*line.decode().split())
+            if not data:
+                self.let_go()
+
+    def _take_report(self, kind: str, first: str, *rest: str) -> None:
+        if kind == "held":
+            self.pid = int(first)
+            self._is_held.set_result(None)
+        elif kind == "running":
+            self._peak_before_exec = int(first) + _EXEC_GROWTH_BYTES
+            self._settle("")
+        elif kind == "failed":
+            self._settle(os.strerror(int(first)) + (f" ({self._command.working_dir})" if "folder" in rest else ""))
+        else:
+            self._reaped_cpu_ns, peak_bytes, *status = map(int, (first, *rest))
+            self.reaped_peak_bytes = peak_bytes if peak_bytes > self._peak_before_exec else 0
+            if status:
+                self.status.set_result(os.waitstatus_to_exitcode(status[0]))
+
+    def _settle(self, problem: str) -> None:
+        if not self._problem.done():
+            self._problem.set_result(problem)
+
     async def end(self, already_told: bool) -> None:
-        """Ends the program and its descendants if it still runs. `already_told`: it got the terminal's Ctrl-C too."""
-        os.close(self._gate)
-        os.close(self._errors)
-        if already_told or not self.was_released:
+        """Ends whatever of the program still runs. `already_told`: it got the terminal's Ctrl-C too."""
+        if not self.was_released:
+            with contextlib.suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)  # a process that is still held then exits
+            await asyncio.wait([self.reaper_has_ended], timeout=_GRACE_S)
+        elif already_told:
             await asyncio.wait([self.status], timeout=_GRACE_S)
-        if self.status.done():
+        self._read_reports()
+        if self.reaper_has_ended.done() and self.status.done():
             return
-        import psutil
+        self.was_signalled = not self.status.done()
+        await asyncio.to_thread(end_processes, self.family.living, _GRACE_S)
+        await asyncio.wait([self.reaper_has_ended], timeout=_GRACE_S)
 
-        self.was_signalled = True
-        family = [program := psutil.Process(self.pid), *program.children(recursive=True)]
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            deadline = self._loop.time() + _GRACE_S
-            for process in family:
-                with contextlib.suppress(psutil.Error):
-                    process.send_signal(number)
-            await asyncio.wait([self.status], timeout=_GRACE_S)
-            while (family := [each for each in family if is_alive(each.pid)]) and self._loop.time() < deadline:
-                await asyncio.sleep(0.02)
+    def let_go(self) -> None:
+        """Whatever still runs passes to init, as it would have without us."""
+        if not self.reaper_has_ended.done():
+            self._loop.remove_reader(self._channel.fileno())
+            self._channel.close()
+            self._reaper.kill()
+            self._reaper.wait()
+            self._settle("it was killed before its start")
+            self.reaper_has_ended.set_result(None)
 
 
-def _become(
-    command: CommandLine,
-    groups: list[int],
-    inherited: Inherited,
-    mask: set[int | signal.Signals],
-    gate: int,
-    errors: int,
-) -> NoReturn:
-    try:
+def _start_reaper(channel: int, inherited: Inherited) -> subprocess.Popen[bytes]:
+    def prepare() -> None:
         inherited.restore()
-        environment = inherited.environment
-        if (user := command.user) is not None:
-            os.setgroups(groups)
-            os.setgid(user.pw_gid)
-            os.setuid(user.pw_uid)
-            own = {b"HOME": user.pw_dir, b"USER": user.pw_name, b"LOGNAME": user.pw_name}
-            environment = environment | {name: os.fsencode(value) for name, value in own.items()}
-        if command.working_dir:
-            os.chdir(command.working_dir)
-        if os.read(gate, 1):
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            os.execvpe(command.argv[0], list(command.argv), environment)
-    except BaseException as error:
-        place = getattr(error, "filename", None)
-        os.write(errors, os.fsencode(explain(error) + (f" ({place})" if place == command.working_dir else "")))
-    finally:
-        os._exit(127)
+        adopt_orphans()
+        os.set_inheritable(channel, True)
+
+    # Descriptors that the agent was given are for the program, and the agent's own close on exec.
+    return subprocess.Popen([sys.executable, "-IS", _REAPER, str(channel)], close_fds=False, preexec_fn=prepare)
+
+
+def _orders(command: CommandLine, inherited: Inherited, blocked_signals: Iterable[int]) -> bytes:
+    environment, identity = inherited.environment, None
+    if (user := command.user) and user.pw_uid != os.geteuid():
+        identity = user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
+        own = {b"HOME": user.pw_dir, b"USER": user.pw_name, b"LOGNAME": user.pw_name}
+        environment = environment | {name: os.fsencode(value) for name, value in own.items()}
+    argv, paths = (list(map(os.fsencode, texts)) for texts in (command.argv, command.paths(inherited)))
+    ignored, blocked = (list(map(int, numbers)) for numbers in (inherited.ignored_signals, blocked_signals))
+    return marshal.dumps((argv, paths, environment, os.fsencode(command.working_dir), identity, ignored, blocked))

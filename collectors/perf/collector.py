@@ -7,7 +7,7 @@ import mmap
 import os
 from collections.abc import Collection, Coroutine, Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Pace, Recipient, Run, now_ns
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Pace, Recipient, Run, gap_note, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
 from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
@@ -38,6 +38,8 @@ class PerfCollector(Collector):
         self._offers: dict[str, PerfOffer] = {}
         self._rings: dict[int, Ring] = {}
         self._events: OpenEvents | None = None
+        self._trackers: OpenEvents | None = None  # with -I poll
+        self._tracker_keys: list[tuple[int, int]] = []
         self._before_summary: list[bytes] = []
         self._kallsyms: list[bytes] = []  # read early, as that is slow
         self._keys: dict[tuple[int, int], list[tuple[int, int]]] = {}  # perf ids with their keys, by thread and CPU
@@ -69,7 +71,7 @@ class PerfCollector(Collector):
         counters = [(each, self._offers[each.counter.name]) for each in chosen if not each.counter.is_derived]
         if cause := access.no_perf or (sampling.system_wide and access.no_system_wide):
             for each, _ in counters:
-                run.output.note({"type": "gap", "counter": each.counter.name, "start_ns": 0, "reason": cause})
+                run.output.note(gap_note(each.counter.name, 0, cause))
             return
         # A thread's events may be opened for a CPU that is offline, and so are ready when it returns.
         layout = EventLayout(sampling, access, self._tracefs, cpus_in_state("present"), run.launched_pid is not None)
@@ -78,8 +80,13 @@ class PerfCollector(Collector):
         self._announce(layout, owner, plan)
         self._events = OpenEvents(plan, self._rings)
         self._open_everything()
+        if sampling.inherit == "poll":
+            self._trackers = OpenEvents([layout.tracker()], self._rings)
+            self._open_trackers(self._trackers, self._events.places)
         for name, gap in self._events.refused.items():
             run.output.warn(f"{name} is not captured: {gap.reason}")
+        if sampling.inherit == "yes" and not sampling.system_wide:
+            run.perf_cpu_ns = self._events.running_ns
         self._kallsyms = self._read_kallsyms()
         if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
             run.poll(self._events, counting, Pace())
@@ -156,6 +163,12 @@ class PerfCollector(Collector):
             "threads kept starting while pyagent attached, and some may be missing; -I poll finds all"
         )
 
+    def _open_trackers(self, trackers: OpenEvents, places: Iterable[tuple[int, int]]) -> None:
+        """They stay open when their threads end, as the events of the descendants depend on them."""
+        for place in places:
+            with contextlib.suppress(ProcessLookupError):
+                self._tracker_keys += trackers.open(*place)
+
     def _open(self, tids: Iterable[int], cpus: Iterable[int]) -> list[tuple[int, int]]:
         assert self._events is not None
         keys = []
@@ -178,6 +191,7 @@ class PerfCollector(Collector):
 
     def _send_keys_and_cpus(self, recipient: Recipient) -> None:
         owners = [(event.event_id(ring.fd), perf.RING_OWNER_KEY) for ring in self._rings.values()]
+        owners += self._tracker_keys
         recipient.send(attrs_frame((Attrs.KEYS, owners + [key for keys in self._keys.values() for key in keys])))
         for cpu in sorted(self._online):
             recipient.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
@@ -191,9 +205,10 @@ class PerfCollector(Collector):
         self._send_keys_and_cpus(run.output)
         self._drain = Drain(run, list(self._rings.values()))
         self._stack.push_async_callback(self._drain.finish)
-        self._stack.callback(self._events.disable)
-        if run.sampling.system_wide or run.launched_pid is None:  # a launched program's exec enables its events
-            self._events.enable(self._events.places)
+        for events in filter(None, (self._trackers, self._events)):
+            self._stack.callback(events.disable)
+            if run.sampling.system_wide or run.launched_pid is None:  # a launched program's exec enables its events
+                events.enable(events.places)
         self._hotplug = self._stack.enter_context(contextlib.closing(HotplugWatch(self._on_cpu_change)))
         if run.sampling.inherit == "poll":
             self._in_background(self._poll_for_threads())
@@ -224,13 +239,17 @@ class PerfCollector(Collector):
 
     async def _poll_for_threads(self) -> None:
         assert self._events is not None
+        # One that was born while we attached may have inherited no tracker.
+        is_tracked = self._run.launched_pid is not None
         while True:
             await asyncio.sleep(_THREAD_POLL_S)
             living, attached = processes.threads_of(self._family.members()), {tid for tid, _ in self._events.places}
             self._discard([place for place in self._events.places if place[0] not in living])
             if newcomers := living - attached:
                 self._attach(newcomers, self._rings)
-                await self._describe(self._run.output)
+                if not is_tracked:
+                    await self._describe(self._run.output)
+            is_tracked = True
 
     def _attach(self, tids: Iterable[int], cpus: Iterable[int]) -> None:
         assert self._events is not None
@@ -272,8 +291,8 @@ class PerfCollector(Collector):
             await asyncio.to_thread(self._release)  # closing a tracepoint waits for every CPU
 
     def _release(self) -> None:
-        if self._events is not None:
-            self._events.discard(self._events.places)
+        for events in filter(None, (self._trackers, self._events)):
+            events.discard(events.places)
         self._close_rings()
 
     def _close_rings(self) -> None:

@@ -4,87 +4,101 @@ import asyncio
 import bisect
 import contextlib
 import importlib
+import itertools
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from pyagent.collectors.base import Run
+from pyagent.collectors.base import Run, now_ns
+from pyagent.collectors.family import Birth
 from pyagent.collectors.perf.ring import Ring
 from pyagent.wire.data import perf
 from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, perf_data_frame
 from pyagent.wire.data.mappings import parse_mmap2
 from pyagent.wire.data.packed import MAX_PACKED_BYTES, pack_all
 
-_WORTH_IMPORTING_NUMPY_BYTES = 128 << 10  # a batch this large shows a rate at which the import soon pays
-_AS_COSTLY_AS_THE_IMPORT_BYTES = 2 << 20  # but a short burst is cheaper to pack without it
-_FLOOD_BYTES = 512 << 10  # a batch this large cannot wait for that
-_WORTH_USING_NUMPY_BYTES = 4 << 10
-_MAX_BACKLOG_BYTES = 32 << 20
+# NumPy packs far faster than plain Python, but costs time and memory to load. It is loaded once the rounds have
+# together held this much more than the easy amount each: so at once in a flood, and never at a low rate.
+_EASY_ROUND_BYTES, _EXCESS_WORTH_NUMPY_BYTES = 128 << 10, 512 << 10
+_MAX_WAITING_BYTES = 32 << 20
 _ALWAYS_FITS_WORDS = (MAX_PERF_DATA_BYTES - 16) // MAX_PACKED_BYTES - perf.MAX_RECORD_BYTES // 8
 _MMAP2_HEADER = bytes([perf.Record.MMAP2, 0, 0, 0, perf.MISC_USER])
 
 _Pieces = Sequence[bytes | memoryview]
+_Round = dict[int, bytes]  # the records that were taken together, by CPU
+
+
+def _pack_plainly(records: bytes) -> _Pieces:
+    return [pack_all(memoryview(records).cast("q"))]
 
 
 class Drain:
-    """When the output has no room the rings are left alone, so that the kernel counts exactly what is lost."""
+    """All rings are emptied together, since a sample in one may depend on a mapping in another.
+
+    When the output has no room the rings are left alone, so that the kernel counts exactly what is lost.
+    """
 
     def __init__(self, run: Run, rings: Sequence[Ring]) -> None:
         self._run = run
         self._rings = rings
         self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()  # against the family, which peeks into the rings from any thread
         self._watching = False
-        self._pack_bulk: Callable[[bytes], _Pieces] | None = None
-        self._importing: asyncio.Task[None] | None = None
-        self._backlog: list[tuple[int, bytes]] = []  # taken while NumPy loads
-        self._backlog_bytes = self._taken_bytes = 0
+        self._pack: Callable[[bytes], _Pieces] = _pack_plainly
+        self._excess_bytes = 0
+        self._loading_numpy: asyncio.Task[None] | None = None
+        self._waiting: list[_Round] = []  # while NumPy loads
+        if run.sampling.system_wide or run.sampling.inherit != "no":
+            run.family.expect_births(self._peek_for_births)
         self._watch(True)
 
     def flush(self) -> None:
-        self._watch(True)
-        for ring in self._rings:
-            self._on_records(ring)
+        waiting_bytes = sum(len(records) for taken in self._waiting for records in taken.values())
+        self._watch(self._run.output.has_room and waiting_bytes < _MAX_WAITING_BYTES)
+        if not self._watching:
+            return
+        self._waiting.append(taken := self._take_round())
+        self._excess_bytes += max(0, sum(map(len, taken.values())) - _EASY_ROUND_BYTES)
+        if self._loading_numpy is None and self._excess_bytes >= _EXCESS_WORTH_NUMPY_BYTES:
+            self._loading_numpy = self._loop.create_task(self._load_numpy())
+        if self._loading_numpy is None or self._loading_numpy.done():
+            self._send_waiting()
 
     async def finish(self) -> None:
         """The events are disabled by now."""
         self._watch(False)
-        if self._importing is not None:
-            await self._importing
-        for ring in self._rings:
-            self._send(ring.cpu, self._take(ring))
-            if ring.may_have_lost:
-                with contextlib.suppress(OSError):  # the CPU is offline, or outside our cpuset
-                    ring.provoke_record()
-                self._send(ring.cpu, self._take(ring))
+        try:
+            if self._loading_numpy is not None:
+                await self._loading_numpy
+            self._waiting.append(self._take_round())
+            for ring in self._rings:
+                if ring.may_have_lost:
+                    with contextlib.suppress(OSError):  # the CPU is offline, or outside our cpuset
+                        ring.provoke_record()
+            self._waiting.append(self._take_round())
+            self._send_waiting()
+        finally:
+            with self._lock:
+                self._rings = ()  # they are about to be closed
 
     def _watch(self, wanted: bool) -> None:
         for ring in self._rings if wanted != self._watching else ():
             if wanted:
-                self._loop.add_reader(ring.fd, self._on_records, ring)
+                self._loop.add_reader(ring.fd, self.flush)
             else:
                 self._loop.remove_reader(ring.fd)
         self._watching = wanted
 
-    def _on_records(self, ring: Ring) -> None:
-        if not self._run.output.has_room or self._backlog_bytes > _MAX_BACKLOG_BYTES:
-            self._watch(False)
-            return
-        records = self._take(ring)
-        self._taken_bytes += len(records)
-        has_lasted = self._taken_bytes >= _AS_COSTLY_AS_THE_IMPORT_BYTES
-        if self._importing is None and len(records) >= (_WORTH_IMPORTING_NUMPY_BYTES if has_lasted else _FLOOD_BYTES):
-            self._importing = self._loop.create_task(self._import_numpy())
-        if self._importing is None or self._pack_bulk is not None:
-            self._send(ring.cpu, records)
-        else:
-            self._backlog.append((ring.cpu, records))
-            self._backlog_bytes += len(records)
-
-    async def _import_numpy(self) -> None:
+    async def _load_numpy(self) -> None:
         # On another thread: from an SD card this takes longer than a busy ring lasts.
-        self._pack_bulk = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.data.words")).pack_in_pieces
-        for cpu, records in self._backlog:
-            self._send(cpu, records)
-        self._backlog, self._backlog_bytes = [], 0
+        self._pack = (await asyncio.to_thread(importlib.import_module, "pyagent.wire.data.words")).pack_in_pieces
+        self._send_waiting()
+
+    def _take_round(self) -> _Round:
+        with self._lock:
+            taken = {ring.cpu: self._take(ring) for ring in self._rings}
+            self._tell_of_births(taken.values())
+        return taken
 
     def _take(self, ring: Ring) -> bytes:
         """Records are walked only where a cheap sign says that there is something to find."""
@@ -99,9 +113,29 @@ class Drain:
                 mapped.setdefault(mapping.file, (pid, time.time_ns()))
         return records
 
-    def _send(self, cpu: int, records: bytes) -> None:
-        for pieces in self._pack_within_limit(records) if records else ():
-            self._run.output.send(perf_data_frame(cpu, pieces))
+    def _peek_for_births(self) -> None:
+        with self._lock:
+            self._tell_of_births(ring.peek() for ring in self._rings)
+
+    def _tell_of_births(self, batches: Iterable[bytes]) -> None:
+        if self._run.family.has_targets:
+            to_boottime_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - now_ns()
+            sees_strangers = self._run.sampling.system_wide
+            self._run.family.note_births(
+                Birth(time_ns + to_boottime_ns, pid, parent if sees_strangers else None)
+                for records in batches
+                for time_ns, pid, parent in perf.new_processes(records)
+            )
+
+    def _send_waiting(self) -> None:
+        """The rings take turns, a frame each, so that a full one does not push another's mappings far behind."""
+        while self._waiting:
+            by_ring = [self._frames(cpu, records) for cpu, records in self._waiting.pop(0).items() if records]
+            for frame in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_ring))):
+                self._run.output.send(frame)
+
+    def _frames(self, cpu: int, records: bytes) -> Iterator[bytes]:
+        return (perf_data_frame(cpu, pieces) for pieces in self._pack_within_limit(records))
 
     def _pack_within_limit(self, records: bytes) -> Iterator[_Pieces]:
         if len(records) < 2 * MAX_PERF_DATA_BYTES:
@@ -115,8 +149,3 @@ class Drain:
             last = starts[bisect.bisect_left(starts, min(first + _ALWAYS_FITS_WORDS, starts[-1]))]
             yield self._pack(records[8 * first : 8 * last])
             first = last
-
-    def _pack(self, records: bytes) -> _Pieces:
-        if self._pack_bulk is not None and len(records) >= _WORTH_USING_NUMPY_BYTES:
-            return self._pack_bulk(records)
-        return [pack_all(memoryview(records).cast("q"))]

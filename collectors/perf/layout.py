@@ -58,6 +58,11 @@ class EventLayout:
         flags = attr.flags & ~(Flag.INHERIT | Flag.ENABLE_ON_EXEC)
         return attr._replace(flags=flags, wakeup_bytes=min(ring_bytes // 2, _MAX_WAKEUP_BYTES))
 
+    def tracker(self) -> Planned:
+        """For `-I poll`. Unlike the other events it is inherited, so that no birth, name or mapping is missed."""
+        attr = self._recording(Attr(EventType.SOFTWARE, Software.DUMMY), 0, _ALONE | self._tracking | Flag.INHERIT)
+        return Planned(perf.RING_OWNER_KEY, dict.fromkeys(self._cpus, attr))
+
     def plan(self, counters: Sequence[tuple[Chosen, PerfOffer]]) -> list[Planned]:
         """The leader comes first."""
         planned = [Planned(perf.LEADER_KEY, dict.fromkeys(self._cpus, self._leader()))]
@@ -72,7 +77,7 @@ class EventLayout:
 
     def _leader(self) -> Attr:
         stack = self._with_stack if self._sampling.off_cpu else 0
-        flags = _ALONE | self._tracking
+        flags = _ALONE | (0 if self._sampling.inherit == "poll" else self._tracking)
         if self.traces_switches:
             sample_type = Sample.TID | Sample.READ | Sample.PERIOD | Sample.RAW | stack
             switch = self._recording(self._tracepoint(SCHED_SWITCH)._replace(period=1), sample_type, flags)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import struct
 import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +15,7 @@ from pyagent.wire.data import perf
 from pyagent.wire.errors import Failure
 
 _TAKEN = Gap("the PMU has no free counter for it; ask for fewer, or end the other profiler")
+_TIME_RUNNING = struct.Struct("=16xQ8x")  # in what a recording event reads as
 
 
 class _Open:
@@ -36,7 +38,7 @@ class OpenEvents:
         self._lock = threading.Lock()  # between the poller's reads and CPUs or threads that come and go
         self._open: dict[tuple[int, int], list[_Open]] = {}  # by thread and CPU
         self._counting: dict[int, _Open] = {}  # by descriptor
-        self._last_words: _Totals = []  # of events closed since the last read
+        self._final_totals: _Totals = []  # of events closed since the last read
         self.refused: dict[str, Gap] = {}
 
     @property
@@ -89,13 +91,19 @@ class OpenEvents:
             for place in places:
                 for each in self._open.pop(place):
                     if self._counting.pop(each.fd, None):
-                        self._last_words.append((each, os.read(each.fd, 8)))
+                        self._final_totals.append((each, os.read(each.fd, 8)))
                     os.close(each.fd)
 
     def read(self) -> _Totals:
         with self._lock:
-            totals, self._last_words = self._last_words, []
+            totals, self._final_totals = self._final_totals, []
             return totals + [(each, os.read(fd, 8)) for fd, each in self._counting.items()]
+
+    def running_ns(self) -> int:
+        """How long the threads, and all that inherited their events, have been on a CPU."""
+        with self._lock:
+            leaders = [opened[0].fd for opened in self._open.values() if opened]
+            return sum(_TIME_RUNNING.unpack(os.read(fd, _TIME_RUNNING.size))[0] for fd in leaders)
 
     def interpret(self, totals: _Totals, time_ns: int, is_last: bool) -> Readings:
         growth: dict[str, dict[int, float]] = {planned.name: {} for planned in self._plan}

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from pyagent.collectors.base import Run
 from pyagent.linux.files import list_folder, read_bytes
+from pyagent.linux.processes import folder_of
 from pyagent.wire.data.frames import Attrs, attrs_frame
 from pyagent.wire.data.mappings import parse_maps
 
@@ -21,10 +22,10 @@ def threads_of(pids: Iterable[int]) -> set[int]:
 def describe_processes(pids: Iterable[int], run: Run) -> list[bytes]:
     frames = []
     for pid in pids:
-        image = b""
+        folder, image = folder_of(pid), b""
         with contextlib.suppress(OSError):
-            image = os.readlink(b"/proc/%d/exe" % pid)
-        if image and (maps := read_bytes(f"/proc/{pid}/maps")):
+            image = os.readlink(os.fsencode(f"{folder}/exe"))
+        if image and (maps := read_bytes(f"{folder}/maps")):
             frames.append(attrs_frame((Attrs.MAPS, {"pid": pid, "tid": pid, "text": maps})))
             if run.mapped_files is not None:
                 for mapping in parse_maps(pid, maps):

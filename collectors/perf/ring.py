@@ -32,7 +32,7 @@ class Ring:
         self.cpu = cpu
         self.may_have_lost = False
         self._size = data_bytes
-        self._tail = 0
+        self._tail = self._peeked = 0
         self.fd = event.open_event(owner, os.getpid(), cpu)
         try:
             self._map = mmap.mmap(self.fd, mmap.PAGESIZE + data_bytes)
@@ -46,12 +46,20 @@ class Ring:
         tail, head = self._tail, self._load(self._page + _HEAD_AT, _ACQUIRE)
         if head == tail:
             return b""
-        begin, end = mmap.PAGESIZE + tail % self._size, mmap.PAGESIZE + head % self._size
-        records = self._map[begin:end] if begin < end else self._map[begin:] + self._map[mmap.PAGESIZE : end]
+        records = self._copy(tail, head)
         self._store(self._page + _TAIL_AT, head, _RELEASE)
         self._tail = head
         self.may_have_lost = self._load(self._page + _HEAD_AT, _ACQUIRE) - tail > self._size - MAX_RECORD_BYTES
         return records
+
+    def peek(self) -> bytes:
+        """What has been neither taken nor peeked at. It stays in the ring."""
+        start, self._peeked = max(self._tail, self._peeked), self._load(self._page + _HEAD_AT, _ACQUIRE)
+        return self._copy(start, self._peeked) if start < self._peeked else b""
+
+    def _copy(self, start: int, stop: int) -> bytes:
+        begin, end = mmap.PAGESIZE + start % self._size, mmap.PAGESIZE + stop % self._size
+        return self._map[begin:end] if begin < end else self._map[begin:] + self._map[mmap.PAGESIZE : end]
 
     def provoke_record(self) -> None:
         """The kernel reports losses only ahead of its next record, so make one: rename the agent on this CPU.

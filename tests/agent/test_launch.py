@@ -72,7 +72,7 @@ def test_ctrl_c_on_a_terminal_reaches_the_program_once(spawn):
 def test_the_program_survives_a_killed_agent_and_the_capture_opens(work, spawn):
     agent = spawn(PYAGENT, "-o", "x.apc", "--app", work, "burn", 60_000)
     wait_for_data()
-    (program,) = psutil.Process(agent.pid).children()
+    _reaper, program = psutil.Process(agent.pid).children(recursive=True)
     agent.kill()
     agent.wait()
     try:

@@ -90,6 +90,7 @@ class Flag:
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
     CONTEXT_SWITCH = 1 << 26
+    NAMESPACES = 1 << 28
     BUILD_ID = 1 << 34
 
 
@@ -163,6 +164,10 @@ FORK = struct.Struct("<8xiiii")  # process, its parent, thread, its parent
 # The identity is a length byte and, from byte 4, the build id; or the device and, from byte 8, the inode.
 MMAP2 = struct.Struct("<4xH2xi4xQQQ24s8x")  # misc, process, start, length, offset, identity
 
+_TIMED_FORK = struct.Struct("<6xHiii4xQ")  # size, process, its parent, thread, time
+_FORK_HEADER = struct.pack("<IH", Record.FORK, 0)
+_FORK_SIZES = (56, 64)  # with the trailers that pyagent asks for
+
 
 def name_in(record: bytes, at: int) -> bytes:
     return record[at:].partition(b"\0")[0]
@@ -186,6 +191,19 @@ def records_of_type(raw: bytes, wanted: Record) -> Iterator[bytes]:
     for start in record_starts(raw):
         if words[start] & 0xFFFFFFFF == wanted:
             yield raw[8 * start : 8 * start + (words[start] >> 48)]
+
+
+def new_processes(raw: bytes) -> Iterator[tuple[int, int, int]]:
+    """The time, pid and parent in each FORK record that is not of a thread, last first.
+
+    It searches for their headers, which is many times faster than walking every record.
+    """
+    at = len(raw)
+    while (at := raw.rfind(_FORK_HEADER, 0, at)) >= 0:
+        if at % 8 == 0 and at + _TIMED_FORK.size <= len(raw):
+            size, pid, parent, tid, time_ns = _TIMED_FORK.unpack_from(raw, at)
+            if size in _FORK_SIZES and pid == tid > 0:
+                yield time_ns, pid, parent
 
 
 class Field(NamedTuple):
