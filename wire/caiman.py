@@ -11,6 +11,7 @@ PROTOCOL = 922
 DEFAULT_PORT = 8081
 POWER, VOLTAGE, CURRENT = QUANTITIES = "Power", "Voltage", "Current"
 MAX_SOURCES = 120
+MAX_CHANNELS = MAX_SOURCES // len(QUANTITIES)
 MAX_RATE_HZ = 100_000
 
 
@@ -35,7 +36,8 @@ def shunt_columns(milliohms: dict[int, int]) -> list[Column]:
 
 def build_layout(layout: Layout) -> bytes:
     root = xmltext.add(None, "captured", {"version": PROTOCOL})
-    target = {"name": layout.meter, "sample_rate": round(layout.rate_hz), "sources": len(layout.columns), "size": 4}
+    whole_hz = max(round(layout.rate_hz), 1)
+    target = {"name": layout.meter, "sample_rate": whole_hz, "sources": len(layout.columns), "size": 4}
     xmltext.add(root, "target", target | {"exact_rate": None if layout.rate_hz % 1 == 0 else layout.rate_hz})
     counters = xmltext.add(root, "counters")
     for source, column in enumerate(layout.columns):

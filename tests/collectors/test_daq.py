@@ -20,7 +20,7 @@ from pyagent.apc.folder.reader import SavedCapture
 from pyagent.collectors.daq.timebase import TimeBase
 from pyagent.tools.meters import ni
 from pyagent.tools.meters.replay import Replay
-from pyagent.wire.caiman import Column
+from pyagent.wire.caiman import Column, build_layout, parse_layout
 from pyagent.wire.errors import Failure
 
 GOLDEN = DATA / "caiman"
@@ -183,35 +183,42 @@ def test_mistakes_in_starting_the_server(flags, message):
     assert message in failure("daq", "--device", *flags)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Time (s),Voltage (V),Current (mA)\n0,5,250\n0.001,5,500\n",
-        "\ufeffMy meter, range 5 W\r\n\r\nTIME [MS];MAIN [A];VOLTAGE [V];\r\n0;0,25;5,000;\r\n;;;\r\n1,0;0,5;5;\r\n",
-        'time_us\tnote\t"bus mV"\tcurrent_uA\n100\tx\t5000\t2.5E+05\n1100\t\t5000\t500000\n',
-    ],
-)
-def test_a_saved_csv_reads_the_same_however_it_is_written(text):
+def test_a_makers_file_is_replayed_into_a_capture(daemon):
+    daemon("daq", "--device", "replay", DATA / "meters" / "ppk2.csv", "--volts", 5)
+    counters = by_name(capture(*DAQ, "--app", "true")["counters"])
+    means = [counters[f"{quantity}_daq0"]["mean"] for quantity in ("power", "voltage", "current")]
+    assert means == pytest.approx([2.5, 5, 0.5], rel=1e-3)
+
+
+def played(text):
     Path("meter.csv").write_text(text, newline="")
     meter = Replay("meter.csv", None)
     meter.start()
-    assert meter.layout()[1:3] == (1000, [Column(0, quantity) for quantity in ("Power", "Voltage", "Current")])
-    assert meter.read().milli[:3] == pytest.approx(np.array([[1250, 5000, 250], [2500, 5000, 500], [1250, 5000, 250]]))
+    return meter.layout(), meter.read()
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("time,power\n0,1\n1,1\n", "header that gives units"),
-        ("Power (W)\n1\n2\n", "--rate"),
-        ("Time (s),Power (W)\n0,1\n1,oops\n", "line 3: 'oops'"),
-        ("Time (s),Power (W)\n1,1\n0,1\n", "do not rise"),
-    ],
-)
-def test_a_csv_that_cannot_be_played_gets_its_cause(text, message):
-    Path("meter.csv").write_text(text)
-    with pytest.raises(Failure, match=message):
-        Replay("meter.csv", None)
+def test_a_replay_goes_round_and_round():
+    layout, burst = played("Time (s),Voltage (V),Current (mA)\n0,5,250\n0.001,5,500\n")
+    assert layout[1:3] == (1000, [Column(0, quantity) for quantity in ("Power", "Voltage", "Current")])
+    assert burst.milli[:3].tolist() == [[1250, 5000, 250], [2500, 5000, 500], [1250, 5000, 250]]
+
+
+def test_a_replay_keeps_the_mean_of_less_than_a_milliwatt():
+    _, burst = played("Time (ms),Power (uW)\n0,300\n1,300\n")
+    assert np.rint(burst.milli).mean() == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_replay_reports_dropped_samples_and_pauses_as_missed():
+    rows = [f"{ms},{'nan' if ms == 3 else 2}" for ms in range(100) if not 40 <= ms < 60]
+    layout, burst = played("\n".join(["Time (ms),Power (W)", *rows]))
+    assert (layout.rate_hz, burst.missed, set(burst.milli.flat)) == (1000, ((3, 1), (40, 20)), {2000})
+
+
+@pytest.mark.parametrize(("step_s", "rate_hz"), [(1e-6, 100_000), (1.004, 1 / 1.004), (60, 1)])
+def test_a_file_of_any_rate_can_be_played(step_s, rate_hz):
+    layout, burst = played("Time (s),Power (W)\n" + "".join(f"{n * step_s},{2 + n % 2}\n" for n in range(100)))
+    assert parse_layout(build_layout(layout)).rate_hz == pytest.approx(rate_hz)
+    assert burst.milli[0, 0] == (2500 if rate_hz == 100_000 else 2000)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,0 +1,169 @@
+"""Reads a meter's file into watts, volts and amperes over time."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from pyagent.terminal.units import in_units
+from pyagent.tools.meters.logs.averaging import Readings, Samples
+from pyagent.tools.meters.logs.header import Table, find_table
+from pyagent.tools.meters.logs.options import LogOptions
+from pyagent.tools.meters.logs.rails import Rail, Source
+from pyagent.tools.meters.logs.rows import Block, RowReader
+from pyagent.tools.meters.logs.times import DAY_S, Seconds, WallClock, evened, spread_out
+from pyagent.wire.caiman import CURRENT, POWER, VOLTAGE, Column
+from pyagent.wire.errors import Failure, explain
+
+_HEAD_CHARACTERS, _BLOCK_CHARACTERS = 1 << 18, 1 << 21
+_MAX_LINE_CHARACTERS = 1 << 16
+_OVERLOAD = 1e9  # instruments write 9.9e37 for a reading beyond their range
+_MAX_TIME_S = 4e9
+_FEW_DAMAGED_ROWS, _MOST_DAMAGED_SHARE = 3, 0.01
+_PAUSE_STEPS = 10
+
+
+class MeterLog(NamedTuple):
+    time_s: Seconds  # rising, since the first row
+    columns: Sequence[Column]
+    readings: Readings  # for each column. NaN is a sample that the meter dropped
+    step_s: float  # the mean time between samples, pauses aside
+    pause_s: float  # between samples that are further apart than this, nothing was measured
+    wall_clock: WallClock | None
+    description: str  # the columns, units and rate that were taken
+    notes: Sequence[str]
+
+
+def read_log(path: str, options: LogOptions, rail_name: str, only_power: bool = False) -> MeterLog:
+    """`rail_name`, with a number behind it, is what the description calls each rail."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            head = _whole_lines(file, _HEAD_CHARACTERS).split("\n")
+            table = find_table(head, path, options)
+            collected = _Collected(table, only_power, options)
+            for text in _blocks("\n".join(head[table.first_row :]), file):
+                collected.add(text)
+        log = collected.finish(rail_name)
+    except (OSError, Failure, csv.Error) as error:
+        raise Failure(f"{path}: {explain(error)}") from None
+    return log._replace(description=f"{path}: {log.description}", notes=[f"{path}: {note}" for note in log.notes])
+
+
+def _whole_lines(file: TextIO, characters: int) -> str:
+    text, rest = file.read(characters), file.readline(_MAX_LINE_CHARACTERS)
+    if len(rest) == _MAX_LINE_CHARACTERS:
+        raise Failure(f"it has a line of over {_MAX_LINE_CHARACTERS:,} characters; export it as CSV")
+    return text + rest
+
+
+def _blocks(first: str, file: TextIO) -> Iterator[str]:
+    yield first
+    while text := _whole_lines(file, _BLOCK_CHARACTERS):
+        yield text
+
+
+class _Collected:
+    def __init__(self, table: Table, only_power: bool, options: LogOptions) -> None:
+        self._table, self._options = table, options
+        self._reader = RowReader(table)
+        self._columns = [
+            Column(channel, quantity)
+            for channel, rail in enumerate(table.rails)
+            for quantity, source in ((POWER, rail), (VOLTAGE, rail.voltage), (CURRENT, rail.current))
+            if quantity == POWER or (source is not None and not only_power)
+        ]
+        self._samples = Samples(len(self._columns))
+        self._rows = 0
+        self._dropped = np.zeros(len(self._columns), np.int64)
+        self._origin: float | None = None  # the first row's time, in the column's own unit
+        self._latest_s = 0.0
+
+    def add(self, text: str) -> None:
+        block = self._reader.read(text)
+        if len(block):
+            with np.errstate(all="ignore"):
+                readings = np.stack([self._reading(block, column) for column in self._columns]).astype(np.float32)
+                is_dropped = ~(np.abs(readings) < _OVERLOAD)
+                readings[is_dropped] = np.nan
+                self._samples.add(self._times(block), readings)
+            self._dropped += is_dropped.sum(axis=1)
+            self._rows += len(block)
+        if self._reader.damaged_rows > max(_FEW_DAMAGED_ROWS, _MOST_DAMAGED_SHARE * self._rows):
+            raise Failure(f"{self._reader.first_damage}, and {self._reader.damaged_rows - 1:,} more rows are damaged")
+
+    def _reading(self, block: Block, column: Column) -> Block:
+        def values(source: Source | float | None) -> Block:
+            if isinstance(source, Source):
+                return block[:, self._table.places.index(source.place)] * source.factor
+            return np.full(len(block), source, np.float64)
+
+        rail: Rail = self._table.rails[column.channel]
+        if column.quantity == POWER and rail.power is None:
+            return values(rail.voltage) * values(rail.current)  # row by row, since the mean of products is wanted
+        return values({POWER: rail.power, VOLTAGE: rail.voltage, CURRENT: rail.current}[column.quantity])
+
+    def _times(self, block: Block) -> Seconds:
+        timing = self._table.timing
+        if timing.place is None:
+            return np.arange(self._rows, self._rows + len(block), dtype=np.float64) * timing.factor
+        if self._origin is None:
+            self._origin = float(block[0, -1])
+        time_s: Seconds = (block[:, -1] - self._origin) * timing.factor
+        if timing.is_time_of_day:  # midnight may pass
+            time_s -= DAY_S * np.cumsum(np.round(np.diff(time_s, prepend=self._latest_s) / DAY_S))
+        is_sound = (np.diff(time_s, prepend=self._latest_s) >= 0) & (time_s < _MAX_TIME_S)
+        if not is_sound.all():
+            raise Failure(
+                f"its times do not rise at row {self._rows + int(is_sound.argmin()) + 1:,} below the header; "
+                f"keep one recording in a file, sorted by time, or give {self._options.flag('rate')}"
+            )
+        self._latest_s = float(time_s[-1])
+        return time_s
+
+    def finish(self, rail_name: str) -> MeterLog:
+        table, group = self._table, self._samples.group
+        time_s, readings = self._samples.result()
+        if len(time_s) < 2:
+            raise Failure(self._reader.first_damage or "it needs at least two rows of numbers below its header")
+        if time_s[-1] == time_s[0]:
+            raise Failure(f"its times do not rise; give the rows a second with {self._options.flag('rate')}")
+        for column, dropped in zip(self._columns, self._dropped, strict=True):
+            if column.quantity == POWER and dropped == self._rows:
+                leave_out = self._options.heading_flag(table.rails[column.channel].sources[-1].place, "")
+                raise Failure(f"no row has a number for {table.rails[column.channel]}; {leave_out} leaves a column out")
+        time_s = evened(spread_out(time_s)) if table.timing.is_arrival else spread_out(time_s)
+        step_s, pause_s, pauses = _spacing(time_s)
+        rails = ", ".join(f"{rail_name}{channel} is {rail}" for channel, rail in enumerate(table.rails))
+        rate_hz = float(f"{group / step_s:.4g}")
+        description = f"{rails}; {self._rows:,} rows at {rate_hz:,.10g} Hz, {table.timing.description}"
+        if group > 1:
+            description += f"; each {group} rows are averaged into a sample of {in_units(step_s, 's')}"
+        notes = list(self._notes(pauses))
+        return MeterLog(time_s, self._columns, readings, step_s, pause_s, table.timing.wall_clock, description, notes)
+
+    def _notes(self, pauses: Seconds) -> Iterator[str]:
+        reader = self._reader
+        yield from self._table.notes
+        if self._table.timing.note:
+            yield self._table.timing.note
+        if reader.damaged_rows:
+            others = f", as are {reader.damaged_rows - 1:,} more damaged rows" * (reader.damaged_rows > 1)
+            yield f"{reader.first_damage}, so it is left out{others}"
+        if dropped := int(self._dropped.max()):
+            yield f"{dropped:,} of {self._rows:,} rows lack a reading, and count as dropped samples"
+        if len(pauses):
+            yield f"it has no rows for {in_units(float(pauses.sum()), 's')} in all; pauses: {len(pauses):,}"
+        if reader.lacks_pandas:
+            yield "with pandas installed, it would be read many times faster"
+
+
+def _spacing(time_s: Seconds) -> tuple[float, float, Seconds]:
+    """The mean step, the longest step that is no pause, and the lengths of the pauses."""
+    steps = np.diff(time_s)
+    some = np.sort(steps[:: 1 + len(steps) // 100_000])
+    pause_s = _PAUSE_STEPS * float(some[int(0.9 * (len(some) - 1))])
+    pauses = steps[steps > pause_s]
+    if len(pauses) == len(steps) or not (measured_s := time_s[-1] - time_s[0] - pauses.sum()) > 1e-9:
+        raise Failure("its times hardly rise; check their unit")
+    return float(measured_s / (len(steps) - len(pauses))), pause_s, pauses
