@@ -14,9 +14,9 @@ from pyagent.wire.stream import Message, Response
 Sink = Callable[[list[Message]], Awaitable[None]]
 
 MAX_BYTES = 32 << 20  # beyond this, perf data stays in the kernel, which counts what it cannot keep
-MAX_DROPPABLE_BYTES = 4 << 20  # a budget of their own, so that a flood of samples costs no counter values
+MAX_DROPPABLE_BYTES = 4 << 20  # polled values have a budget of their own, so that a flood of samples costs none
 _BYTES_PER_MESSAGE = 128  # what Python adds
-_BATCH_BYTES = 1 << 20  # less waits for the next flush
+_BATCH_BYTES = 1 << 20  # anything less waits for the next flush
 _MOST_WARNINGS_KEPT = 100
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Outbox:
         self._closed = False
         self._warnings: list[Note] = []
         self._open_gaps: dict[str, Note] = {}
+        self._held_gap_ends: dict[str, Note] = {}  # by counter, while there is no room for them
 
     @property
     def has_room(self) -> bool:
@@ -43,20 +44,38 @@ class Outbox:
     def is_crowded(self) -> bool:
         return self._bytes[False] >= MAX_BYTES // 2
 
+    @property
+    def _is_dropping(self) -> bool:
+        return self._bytes[True] >= MAX_DROPPABLE_BYTES and not self._closed
+
     def send(self, frame: bytes) -> None:
         self._put(Message(Response.DATA, frame), droppable=False)
 
     def send_or_drop(self, frame: bytes) -> None:
-        self._put(Message(Response.DATA, frame), droppable=True)
+        if self._is_dropping:
+            self.count_lost("dropped_frames", 1)
+        else:
+            self._send_held_gap_ends()
+            self._put(Message(Response.DATA, frame), droppable=True)
 
     def note(self, note: Note) -> None:
-        self._put(Message(Response.NOTE, notes.encode(note)), droppable=note["type"] in ("gap", "gap_end", "lost"))
+        """No note is dropped. While values are, a counter's gaps merge into one, which keeps the queue bounded."""
         if note["type"] == "gap":
             self._open_gaps[note["counter"]] = note
+            if self._held_gap_ends.pop(note["counter"], None):
+                return
         elif note["type"] == "gap_end":
             self._open_gaps.pop(note["counter"], None)
+            if self._is_dropping:
+                self._held_gap_ends[note["counter"]] = note
+                return
         elif note["type"] == "warning" and len(self._warnings) < _MOST_WARNINGS_KEPT:
             self._warnings.append(note)
+        self._put(Message(Response.NOTE, notes.encode(note)), droppable=note["type"] in ("gap", "gap_end", "lost"))
+
+    def _send_held_gap_ends(self) -> None:
+        while self._held_gap_ends:
+            self._put(Message(Response.NOTE, notes.encode(self._held_gap_ends.popitem()[1])), droppable=True)
 
     def recap(self, recipient: Recipient) -> None:
         for note in (*self._warnings, *self._open_gaps.values()):
@@ -71,9 +90,7 @@ class Outbox:
         self.total_lost += count
 
     def _put(self, message: Message, droppable: bool) -> None:
-        if droppable and self._bytes[True] >= MAX_DROPPABLE_BYTES and not self._closed:
-            self.count_lost("dropped_frames", 1)
-            return
+        """`droppable` names the budget that the message counts against."""
         self._queue.append((message, droppable))
         self._bytes[droppable] += len(message.body) + _BYTES_PER_MESSAGE
         self.total_bytes += len(message.body)
@@ -81,16 +98,17 @@ class Outbox:
             self._due.set()
 
     def flush(self) -> None:
-        for cause, count in list(self.lost.items()):
-            if count != self._reported[cause]:
-                self._reported[cause] = count
-                self.note({"type": "lost", "cause": cause, "count": count})
+        if not self._is_dropping:
+            self._send_held_gap_ends()
+            for cause, count in list(self.lost.items()):
+                if count != self._reported[cause]:
+                    self._reported[cause] = count
+                    self.note({"type": "lost", "cause": cause, "count": count})
         if self._due is not None:
             self._due.set()
 
     def close(self) -> None:
         self._closed = True
-        self._reported.clear()  # a running total may have been dropped; the final one never is
         self.flush()
 
     async def pump(self, sink: Sink, on_room: Callable[[], None]) -> None:
@@ -107,7 +125,7 @@ class Outbox:
                 on_room()
 
     def take_all(self) -> Iterator[list[Message]]:
-        """Ahead of the pump, however far behind its sink is."""
+        """Empties the queue ahead of the pump, however far behind its sink is."""
         while self._queue:
             yield self._take_batch()
 
