@@ -8,22 +8,24 @@ import signal
 from collections.abc import Callable
 
 from pyagent.agent.process import ENDING_SIGNALS, Inherited
-
-_REPEAT_S = 0.5  # sudo and timeout pass on a signal that the agent also got directly
+from pyagent.terminal.console import REPEATED_SIGNAL_S
 
 log = logging.getLogger(__name__)
 
 
-def on_ending_signal(inherited: Inherited, stop: Callable[[bool], None]) -> None:
-    """The first calls `stop`, saying whether it is the terminal's Ctrl-C. A later one gives up waiting."""
+def on_ending_signal(inherited: Inherited, stop: Callable[[str, bool], None]) -> None:
+    """The first signal calls `stop` with the cause, and whether it is the terminal's Ctrl-C.
+
+    A later one gives up waiting, except for SIGHUP: a terminal that closes is no sign of impatience.
+    """
     loop = asyncio.get_running_loop()
     first_at: list[float] = []
 
     def handle(number: int) -> None:
         if not first_at:
             first_at.append(loop.time())
-            stop(number == signal.SIGINT and _is_in_the_foreground())
-        elif loop.time() - first_at[0] > _REPEAT_S:
+            stop(f"the agent got {signal.Signals(number).name}", number == signal.SIGINT and _is_in_the_foreground())
+        elif number != signal.SIGHUP and loop.time() - first_at[0] > REPEATED_SIGNAL_S:
             log.warning("interrupted again, so leaving at once")
             os._exit(128 + number)
 

@@ -48,7 +48,7 @@ class KeptLog(logging.Handler):
         self._lines.append(self.format(record) + "\n")
 
     def messages(self) -> list[Message]:
-        """The last one is empty, which ends the log."""
+        """The kept lines, and then an empty message, which ends the log."""
         text = "".join(self._lines).encode()
         pieces = [text[at : at + _MAX_MESSAGE_BYTES] for at in range(0, len(text), _MAX_MESSAGE_BYTES)]
         return [Message(Response.LOG, piece) for piece in (*pieces, b"")] if self._is_wanted else []

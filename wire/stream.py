@@ -33,6 +33,8 @@ class Command(enum.IntEnum):
     CURRENT_CONFIG = 7
     NAMES = 128  # extension
     CLOCK = 129  # extension of caiman's protocol
+    INTERRUPT = 130  # extension: a Stop that was not planned. The body is its cause
+    ABANDON = 131  # extension: a Stop for a trouble of the client's, after which a launched program runs on
 
 
 class Response(enum.IntEnum):
@@ -71,6 +73,8 @@ class Action(enum.Enum):
     ACCEPT_DELIVERY = enum.auto()
     START = enum.auto()
     END_CAPTURE = enum.auto()
+    INTERRUPT = enum.auto()
+    ABANDON = enum.auto()
     ACK = enum.auto()
     DESCRIBE_STATE = enum.auto()
     TELL_TIME = enum.auto()
@@ -110,6 +114,8 @@ _ACTIONS: dict[State, dict[int | None, Action]] = {
         Command.DISCONNECT: Action.IGNORE,
         Command.PING: Action.ACK,
         Command.CURRENT_CONFIG: Action.IGNORE,
+        Command.INTERRUPT: Action.INTERRUPT,
+        Command.ABANDON: Action.ABANDON,
         None: Action.END_CAPTURE,
     },
     State.BYSTANDER: {

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import shlex
 import time
@@ -12,7 +11,8 @@ from pyagent.agent.process import Inherited
 from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
 from pyagent.apc.folder import CAPTURED, COUNTERS, EVENTS
-from pyagent.apc.folder.writer import CaptureWriter, destination
+from pyagent.apc.folder.place import claimed
+from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.terminal.logs import KeptLog
 from pyagent.wire.errors import Failure
 from pyagent.wire.stream import Message
@@ -27,16 +27,19 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     capture = Capture(options, inherited, session, inventory, selection)
     if not options.no_symbols:
         capture.track_mapped_files()
-    on_ending_signal(inherited, functools.partial(capture.interrupt, "the agent got a signal"))
+    on_ending_signal(inherited, capture.interrupt)
     documents = {
         CAPTURED: stamp_captured(captured_xml(options, session, inventory, selection), int(time.time()), local=True),
         COUNTERS: inventory.counters_xml(options.is_system_wide),
         EVENTS: inventory.events_xml(),
     }
-    with contextlib.closing(CaptureWriter(destination(name), documents)) as writer:
+    with claimed(name) as path, contextlib.closing(CaptureWriter(path, documents)) as writer:
 
         async def write(messages: list[Message]) -> None:
             await asyncio.to_thread(writer.write, messages)  # an SD card can block for seconds
+            if writer.trouble and not capture.is_ending:
+                log.warning("%s, so the capture ends here", writer.trouble)
+                capture.abandon(writer.trouble)
 
         if not (options.has_target or session.command or session.duration_s):
             log.info("capturing the whole system; Ctrl-C ends it")
@@ -45,7 +48,12 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
             writer.write(kept_log.messages())
         if capture.mapped_files:
             await _add_names(writer, capture, settings.container_roots)
-    log.info("saved. Next: pyagent report %s", shlex.quote(writer.path))
+    saved = f"saved. Next: pyagent report {shlex.quote(writer.path)}"
+    if writer.ended_early:
+        saved = f"the capture ended early: {writer.ended_early}. The part before that is {saved}"
+        if writer.trouble:
+            raise Failure(saved)
+    log.info("%s", saved)
 
 
 async def _add_names(writer: CaptureWriter, capture: Capture, roots: list[str]) -> None:

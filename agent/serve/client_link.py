@@ -13,7 +13,8 @@ from pyagent.wire import notes
 from pyagent.wire.stream import Message, Response
 from pyagent.wire.text import printable
 
-GIVE_UP_S = 60  # on a client that takes nothing
+GIVE_UP_S = 60  # a client that takes nothing for this long is closed
+STALL_S = 5  # a client that neither commands nor reads for this long has stalled
 _LINGER_S = 2
 CHECK_S = 0.5
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 20, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 4}
@@ -39,6 +40,7 @@ class ClientLink(AcceptedLink):
     def __init__(self) -> None:
         super().__init__()
         self.on_room: Callable[[], None] = lambda: None
+        self.was_cut_off = False  # it had stalled, or the network failed, as opposed to the client hanging up
         self._written_bytes = self._taken_bytes = 0
         self._progress_at = self.loop.time()
 
@@ -48,6 +50,10 @@ class ClientLink(AcceptedLink):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option, value in _KEEPALIVE.items():
                 self.socket.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.was_cut_off |= isinstance(error, OSError) and not isinstance(error, ConnectionError)
+        super().connection_lost(error)
 
     @property
     def has_room(self) -> bool:
@@ -74,7 +80,10 @@ class ClientLink(AcceptedLink):
         unsent = self._unsent_bytes()
         if self._written_bytes - unsent > self._taken_bytes or not unsent:
             self._taken_bytes, self._progress_at = self._written_bytes - unsent, self.loop.time()
-        return self.loop.time() - self._progress_at
+        stalled_s = self.loop.time() - self._progress_at
+        if not self.transport.is_closing():
+            self.was_cut_off = stalled_s > STALL_S
+        return stalled_s
 
     def check_stall(self) -> None:
         if self.stalled_s() > GIVE_UP_S:

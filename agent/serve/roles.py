@@ -7,16 +7,15 @@ from xml.etree.ElementTree import Element
 from pyagent.agent.capture.capture import Capture, captured_xml
 from pyagent.agent.capture.launch import find_user
 from pyagent.agent.process import Inherited
-from pyagent.agent.serve.client_link import ClientLink
+from pyagent.agent.serve.client_link import STALL_S, ClientLink
 from pyagent.agent.serve.session import ClientSession
 from pyagent.agent.serve.shared_capture import SharedCapture
 from pyagent.agent.settings import Settings
 from pyagent.link.admission import Peer
+from pyagent.link.local_users import own_users
 from pyagent.wire.errors import Failure
 from pyagent.wire.xml.configuration import REVISION, build_configuration, parse_configuration
 from pyagent.wire.xml.session import Session, parse_session
-
-STALL_S = 5  # after this long without a command, or without reading its capture, an owner gives way to a newcomer
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +39,15 @@ class Owner(ClientSession):
         self._inherited = inherited
         self._release = release
         self._session = settings.session
+        self._has_delivered_session = False
+        self._own_session = Session(live_rate_ms=settings.session.live_rate_ms)
         self._choices = settings.choices
         self._inventory = settings.inventory()
 
     @property
     def links(self) -> list[ClientLink]:
-        """Of those for whom the agent is busy."""
-        return [self.link] if self.shared is None else [seat.link for seat in self.shared.seats]
+        """The links of the clients for whom the agent is busy."""
+        return [self.link] if self.shared is None else [each.link for each in self.shared.subscribers]
 
     @property
     def is_stalled(self) -> bool:
@@ -54,11 +55,18 @@ class Owner(ClientSession):
             return self.link.loop.time() - self.commanded_at > STALL_S
         return min((link.stalled_s() for link in self.links), default=0) > STALL_S
 
-    def stop(self, from_terminal: bool) -> None:
+    def may_be_joined_by(self, peer: Peer) -> bool:
+        """An ordinary user may not watch a command that another client named, which they could not have run."""
+        if self.shared is None or not self.shared.can_be_joined:
+            return False
+        is_private = bool(self._session.command) and not self._options.is_system_wide
+        return not is_private or peer.uid in (None, self.peer.uid, *own_users())
+
+    def stop(self, cause: str, from_terminal: bool = False) -> None:
         if self.shared is None:
             self.link.transport.close()
         else:
-            self.shared.capture.interrupt("the agent got a signal", from_terminal)
+            self.shared.interrupt(cause, from_terminal)
 
     def document(self, name: str) -> bytes:
         inventory, choices = self._inventory, self._choices
@@ -73,7 +81,10 @@ class Owner(ClientSession):
 
     def _accept(self, root: Element) -> bool:
         if root.tag == "session":
-            self._session = self._options.overriding(self._vetted(parse_session(root)))
+            self._session = self._own_session = self._options.overriding(self._vetted(parse_session(root)))
+            self._has_delivered_session = True
+            if self._options.max_duration is not None:  # the agent's -t holds for the whole capture
+                self._own_session = self._session._replace(duration_s=0)
         elif root.tag == "configurations":
             self._choices = parse_configuration(root)
             if self._choices is None:
@@ -91,7 +102,7 @@ class Owner(ClientSession):
             return session._replace(command="", working_dir="", user="", stop_on_exit=None)
         if not self._options.allow_command:
             raise Failure("the session names a command to run; start pyagent with -a to allow that")
-        if self.peer.uid is None and not self._is_listed:
+        if not self.peer.is_local and not self._is_listed:
             raise Failure(f"a remote client may name a command only if pyagent has --allow {self.peer.address}")
         if not self.peer.uid:
             return session
@@ -100,37 +111,39 @@ class Owner(ClientSession):
                 raise Failure(f"a local client's command runs as that client's user, not as {user}")
         return session._replace(user=str(self.peer.uid))
 
-    def _start(self) -> tuple[SharedCapture, int]:
-        selection = self._inventory.select(self._choices)
-        capture = Capture(self._options, self._inherited, self._session, self._inventory, selection)
+    def _start(self) -> SharedCapture:
+        options, session = self._options, self._session
+        if self._has_delivered_session:
+            session = session._replace(duration_s=options.max_duration or 0, one_shot_bytes=0)
+        capture = Capture(options, self._inherited, session, self._inventory, self._inventory.select(self._choices))
+        ends_with_targets = bool(options.has_target or session.command) and session.stop_on_exit is not False
         log.info("capturing for %s", self.peer)
-        self.shared = SharedCapture(capture, self._release)
-        return self.shared, self._session.live_rate_ms
+        self.shared = SharedCapture(capture, ends_with_targets or bool(session.duration_s), self._release)
+        return self.shared
 
     def _on_no_capture(self) -> None:
         self._release()
 
 
 class Guest(ClientSession):
-    """Of what it delivers, only the live rate counts."""
+    """A client that joins. Of the session that it delivers, only what concerns its own part counts."""
 
     is_owner = False
 
     def __init__(self, link: ClientLink, peer: Peer, settings: Settings, owner: Owner) -> None:
         super().__init__(link, peer, settings)
         self._owner = owner
-        self._live_rate_ms = 0
 
     def document(self, name: str) -> bytes:
         return self._owner.document(name)
 
     def _accept(self, root: Element) -> bool:
         if root.tag == "session":
-            self._live_rate_ms = parse_session(root).live_rate_ms
+            self._own_session = parse_session(root)
         return root.tag == "session"
 
-    def _start(self) -> tuple[SharedCapture, int]:
+    def _start(self) -> SharedCapture:
         if (shared := self._owner.shared) is None or not shared.can_be_joined:
             raise Failure("the running capture ended or filled up before it could be joined; try again")
         log.info("%s joins the capture", self.peer)
-        return shared, self._live_rate_ms
+        return shared

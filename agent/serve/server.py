@@ -20,8 +20,8 @@ from pyagent.link.link import tcp_listener
 from pyagent.wire.errors import Failure, WireError
 from pyagent.wire.stream import AGENT_GREETING, BUSY, DEFAULT_PORT, UNIX_ADDRESS, Action, State, action_for
 
-_HANDOVER_S = 8  # for an owner that is leaving to end its program
-_FAREWELL_S = 60  # at exit, for a client to take the rest of its capture and its function names
+_HANDOVER_S = 8  # how long a newcomer waits for the program of an owner that has left to end
+_FAREWELL_S = 60  # how long the agent waits at exit for a client to take the rest of its capture and its function names
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +55,13 @@ class Server:
         if captures:
             await asyncio.wait(captures, timeout=_FAREWELL_S)
 
-    def _leave(self, from_terminal: bool) -> None:
+    def _leave(self, cause: str, from_terminal: bool) -> None:
         self._leaving.set()
         if self._owner is not None:
-            self._owner.stop(from_terminal)
+            self._owner.stop(cause, from_terminal)
 
     def _has_read_a_capture(self, link: ClientLink) -> bool:
-        return link in self._sessions and self._sessions[link].seat is not None
+        return link in self._sessions and self._sessions[link].subscriber is not None
 
     def _importance(self, link: ClientLink) -> int:
         if self._owner is not None and link in self._owner.links:
@@ -75,7 +75,7 @@ class Server:
             await link.send([error_message(refusal), END_OF_CAPTURE])
         elif await self._becomes_free():
             await self._serve(self._new_owner(link, peer))
-        elif link.would_join and (owner := self._owner) and owner.shared and owner.shared.can_be_joined:
+        elif link.would_join and (owner := self._owner) and owner.may_be_joined_by(peer):
             await self._serve(Guest(link, peer, self._settings, owner))
         else:
             await self._serve_bystander(link)
@@ -89,6 +89,8 @@ class Server:
                     link.transport.abort()
             elif not all(link.peer_has_left for link in owner.links):
                 return False
+            if owner.shared is not None:  # its program may be running on, with nobody to read the capture
+                owner.stop("another client took the agent over")
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._free.wait(), _HANDOVER_S)
         return self._owner is None and not self._leaving.is_set()

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from pyagent.agent.capture.capture import Capture
 from pyagent.agent.options import Options
 from pyagent.agent.serve.client_link import ACK, END_OF_CAPTURE, ClientLink, error_message, note_message
-from pyagent.agent.serve.shared_capture import Seat, SharedCapture
+from pyagent.agent.serve.shared_capture import SharedCapture, Subscriber
 from pyagent.agent.settings import Settings
 from pyagent.link.admission import Peer
 from pyagent.terminal.logs import KeptLog
@@ -19,8 +19,10 @@ from pyagent.wire.errors import Failure, WireError
 from pyagent.wire.stream import Action, Command, Message, Response, State, action_for
 from pyagent.wire.version import EXTENSION, VERSION
 from pyagent.wire.xml import documents, xmltext
+from pyagent.wire.xml.session import Session
 
 _NAMES_WAIT_S = 600  # the client reads its whole capture before it asks
+_MAX_CAUSE_BYTES = 1024
 
 log = logging.getLogger(__name__)
 
@@ -38,32 +40,33 @@ def current_config(options: Options, is_owner: bool) -> Message:
 
 
 class ClientSession(abc.ABC):
-    is_owner: bool  # it starts the capture and decides on it, where a guest only reads
+    is_owner: bool  # the owner sets the capture up and starts it, where a guest only reads
 
     def __init__(self, link: ClientLink, peer: Peer, settings: Settings) -> None:
         self.link = link
         self.peer = peer
-        self.seat: Seat | None = None
+        self.subscriber: Subscriber | None = None
         self.asked_to_exit = False
         self.commanded_at = link.loop.time()
         self._settings = settings
         self._options = settings.options
+        self._own_session = Session()  # its live rate, duration and size limit hold for this client alone
         self._gives_names = link.wants_notes and not self._options.no_symbols
 
     @abc.abstractmethod
     def document(self, name: str) -> bytes:
-        """Raises KeyError for an unknown one."""
+        """Raises KeyError for an unknown document."""
 
     @abc.abstractmethod
     def _accept(self, root: Element) -> bool:
         """Takes a delivered document, if it is of a known kind."""
 
     @abc.abstractmethod
-    def _start(self) -> tuple[SharedCapture, int]:
-        """The capture to read, and the live rate for it."""
+    def _start(self) -> SharedCapture:
+        """The capture to read."""
 
     def _on_no_capture(self) -> None:
-        """The client has left or failed without reading one."""
+        """The client has left or failed without reading a capture."""
         return
 
     async def run(self) -> None:
@@ -73,22 +76,23 @@ class ClientSession(abc.ABC):
                 try:
                     if not await self._set_up():
                         return
-                    shared, live_rate_ms = self._start()
+                    shared = self._start()
                     if self._gives_names:
                         shared.capture.track_mapped_files()
-                    self.seat = seat = shared.join(self.link, self.peer, live_rate_ms)
-                    stack.callback(shared.remove, seat, [])
-                    listening = asyncio.create_task(self._listen(shared, seat))
+                    self.subscriber = subscriber = Subscriber(self.link, self.peer, self._own_session)
+                    shared.join(subscriber)
+                    stack.callback(shared.remove, subscriber, [])
+                    listening = asyncio.create_task(self._listen(shared, subscriber))
                     stack.push_async_callback(_cancel, listening)
-                    last_words = await asyncio.shield(seat.last_words)
+                    closing = await asyncio.shield(subscriber.closing_messages)
                 except Failure as error:
                     log.error("%s: %s", self.peer, error)
-                    last_words = [error_message(str(error))]
+                    closing = [error_message(str(error))]
                 finally:
-                    if self.seat is None:
+                    if self.subscriber is None:
                         self._on_no_capture()
-            await self.link.send([*kept_log.messages(), *last_words, END_OF_CAPTURE])
-            if listening and self._gives_names and all(message.code != Response.ERROR for message in last_words):
+            await self.link.send([*kept_log.messages(), *closing, END_OF_CAPTURE])
+            if listening and self._gives_names and all(message.code != Response.ERROR for message in closing):
                 self.commanded_at = self.link.loop.time()
                 while not listening.done() and self.link.loop.time() - self.commanded_at < _NAMES_WAIT_S:
                     await asyncio.wait([listening], timeout=_NAMES_WAIT_S)
@@ -134,26 +138,34 @@ class ClientSession(abc.ABC):
         except (WireError, KeyError):
             return Message(Response.NAK, b"Unknown request")
 
-    async def _listen(self, shared: SharedCapture, seat: Seat) -> None:
-        """The owner's Stop ends the capture for all. If it merely vanishes, the others read on."""
+    async def _listen(self, shared: SharedCapture, subscriber: Subscriber) -> None:
         try:
             while command := await self._next_command():
                 if command.code == Command.NAMES and self._gives_names:
                     await self.link.send([note_message(await self._names(shared.capture, command.body))])
-                elif seat.last_words.done():
-                    continue
-                elif (action := action_for(State.CAPTURING, command.code)) == Action.ACK:
-                    await self.link.send([ACK])
-                elif action == Action.END_CAPTURE and self.is_owner:
-                    shared.capture.stop()
-                elif action == Action.END_CAPTURE:
-                    shared.leave(seat)
+                elif not subscriber.closing_messages.done():
+                    await self._obey(command, shared, subscriber)
         except WireError as error:
             log.error("%s: %s", self.peer, error)
-            shared.remove(seat, [error_message(str(error))])
+            shared.remove(subscriber, [error_message(str(error))])
         except ConnectionError:
             pass
-        shared.leave(seat)
+        if self.link.was_cut_off:
+            shared.remove(subscriber, [])
+        else:
+            shared.leave(subscriber)  # it may have closed only its sending side, and still read
+
+    async def _obey(self, command: Message, shared: SharedCapture, subscriber: Subscriber) -> None:
+        cause = command.body[:_MAX_CAUSE_BYTES].decode(errors="replace") or f"{self.peer} stopped it"
+        match action_for(State.CAPTURING, command.code):
+            case Action.ACK:
+                await self.link.send([ACK])
+            case Action.END_CAPTURE:
+                shared.leave(subscriber)
+            case Action.INTERRUPT:
+                shared.leave(subscriber, cause)
+            case Action.ABANDON:
+                shared.abandon(subscriber, cause)
 
     async def _names(self, capture: Capture, request: bytes) -> notes.Note:
         from pyagent.apc.symbols.worker import find_names

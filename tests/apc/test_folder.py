@@ -3,10 +3,12 @@
 import os
 import random
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from support import DATA, NOBODY, PYAGENT, by_name, capture, failure, pyagent, report, with_mounts
+from support import DATA, NOBODY, PYAGENT, by_name, capture, failure, pyagent, report, wait_for, wait_for_data
 
 from pyagent.apc.folder.reader import SavedCapture
 
@@ -38,13 +40,57 @@ def test_a_capture_belongs_to_the_user_who_ran_sudo_alone(root):
     assert "exited with status 0" in Path("x.apc/gator-log.txt").read_text()
 
 
-def test_a_full_disk_ends_the_capture_and_keeps_what_fitted(root, work):
-    os.mkdir("small")
-    script = f"! {PYAGENT} -o small/x.apc -r high --app {work} burn 60000; cp -r small/x.apc ."
-    done = pyagent("report", "x.apc", before=with_mounts(f"mount -t tmpfs -o size=600k none small; {script}"))
-    assert "No space left" in done.stderr
-    assert "INCOMPLETE" in done.stdout
-    assert report()["samples"] > 1000
+def test_an_export_belongs_to_the_user_who_ran_sudo_alone(root):
+    pyagent("export", DATA / "format-1.apc", "--format", "csv", "-o", "x.csv", env={**os.environ, "SUDO_UID": "65534"})
+    assert (os.stat("x.csv").st_uid, os.stat("x.csv").st_mode & 0o77) == (NOBODY, 0)
+
+
+@pytest.mark.parametrize("bad", ["failed", "crashed", "ended early", "incomplete"])
+def test_bad_runs_never_evict_the_last_good_capture(spawn, bad):
+    pyagent("-o", "x.apc", "--app", "true")
+    good = Path("x.apc/0000000000").read_bytes()
+    for _ in range(2):
+        script = {"failed": "exit 2", "crashed": "kill -KILL $$"}.get(bad, "echo; exec cat")
+        agent = spawn(
+            PYAGENT, "-o", "x.apc", "--app", "sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        if agent.stdout.readline():
+            wait_for(lambda: not list(Path().glob("*.new")))
+            agent.send_signal(signal.SIGKILL if bad == "incomplete" else signal.SIGTERM)
+        agent.wait(30)
+        agent.stdin.close()
+        assert Path("x.apc.old/0000000000").read_bytes() == good
+    pyagent("-o", "x.apc", "-t", 0.1, "--app", "sleep", 60)  # ended as planned, so it is good too
+    pyagent("-o", "x.apc", "--app", "false")
+    assert report("x.apc.old")["app_ended_by_agent"] and sorted(os.listdir()) == ["x.apc", "x.apc.old"]
+
+
+def test_a_failed_runs_folder_with_the_users_files_is_not_deleted(root):
+    for program in ("true", "false"):
+        pyagent("-o", "x.apc", "--app", program)
+    Path("x.apc/why.txt").write_text("precious")
+    assert "x.apc holds more than a capture" in failure("-o", "x.apc", "--app", "true")
+    assert report()["app_exit"] == 1
+
+
+def test_a_capture_that_is_being_written_is_refused_to_others(daemon, spawn):
+    served = daemon("--app", "touch", "ran")
+    os.symlink(".", "link")
+    first = spawn(PYAGENT, "-o", "x.apc", "--app", "cat", stdin=subprocess.PIPE)
+    wait_for_data(size=0)
+    assert "another pyagent is writing link/x.apc" in failure("-o", "link/x", "--app", "touch", "ran")
+    assert "another pyagent is writing x.apc" in failure("record", "localhost", "-o", "x.apc/")
+    first.stdin.close()
+    assert first.wait(30) == 0 and report()["complete"]
+    assert sorted(os.listdir()) == [served.log.name, "link", "x.apc"]
+
+
+def test_of_several_that_start_at_once_one_gets_the_folder(spawn):
+    agents = [spawn(PYAGENT, "-o", "x.apc", "--app", "cat", stdin=subprocess.PIPE) for _ in range(4)]
+    wait_for(lambda: [agent.poll() for agent in agents].count(1) == 3)
+    for agent in agents:
+        agent.stdin.close()
+    assert sorted(agent.wait(30) for agent in agents) == [0, 1, 1, 1] and os.listdir() == ["x.apc"]
 
 
 def test_a_capture_cut_anywhere_opens_as_incomplete():

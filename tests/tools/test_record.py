@@ -48,8 +48,9 @@ def test_ctrl_c_ends_it_cleanly_with_names(daemon, spawn, work, interrupted):
     processes = {"agent": daemon("--app", work, "burn", 60_000), "recorder": spawn(PYAGENT, *RECORD)}
     wait_for_data()
     processes[interrupted].send_signal(signal.SIGINT)
-    assert processes["recorder"].wait(30) == 0
+    assert processes["recorder"].wait(30) == (interrupted == "agent")
     assert report()["complete"]
+    assert f"the {interrupted} got SIGINT" in Path("x.apc/pyagent.jsonl").read_text()
     assert '"burn"' in Path("x.apc/pyagent.jsonl").read_text()
 
 

@@ -8,9 +8,10 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 
-from pyagent.apc.folder.writer import CaptureWriter, destination
+from pyagent.apc.folder.place import claimed
+from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.terminal.arguments import Parser
-from pyagent.terminal.console import Console, on_interrupt
+from pyagent.terminal.console import Console, on_named_interrupt
 from pyagent.terminal.units import in_units
 from pyagent.tools.remote.subscription import Subscription, add_capture_flags
 from pyagent.wire.errors import Failure
@@ -33,24 +34,32 @@ def build_parser() -> Parser:
 
 def main(arguments: Sequence[str]) -> None:
     parser = build_parser()
-    asyncio.run(_Run(parser.parse_args(arguments)).record())
+    options = parser.parse_args(arguments)
+    with contextlib.ExitStack() as claims:
+        paths = [claims.enter_context(claimed(name)) for name in _output_names(options.output, options.agents)]
+        asyncio.run(_Run(options, paths).record())
+
+
+def _output_names(output: str, agents: Sequence[str]) -> list[str]:
+    stem = re.sub(r"(?i)(\.apc)?[/\\]*$", "", output)
+    names = [stem + re.sub(r"[^\w.-]+", "_", f"-{agent}.apc") for agent in agents]
+    if len({name.casefold() for name in names}) < len(names):
+        raise Failure("a board is named twice; give each once")
+    return names if len(agents) > 1 else [output]
 
 
 class _Run:
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, paths: Sequence[str]) -> None:
         self._console = Console()
         self._is_several = len(options.agents) > 1
-        stem = re.sub(r"(?i)(\.apc)?[/\\]*$", "", options.output)
-        paths = [stem + re.sub(r"[^\w.-]+", "_", f"-{agent}.apc") for agent in options.agents]
-        if len({path.casefold() for path in paths}) < len(paths):
-            raise Failure("a board is named twice; give each once")
         self._recordings = {
-            agent: _Recording(agent, path if self._is_several else options.output, options, self._voice(agent))
+            agent: _Recording(agent, path, options, self._voice(agent))
             for agent, path in zip(options.agents, paths, strict=True)
         }
         self._awaited = set(options.agents)
         self._all_are_ready = asyncio.Event()
-        self._is_interrupted = False
+        self._interruption = ""
+        self._is_listening_for_signals = False
 
     def _voice(self, agent: str) -> Callable[[str], None]:
         return lambda text: self._console.say(f"{agent}: {text}" if self._is_several else text)
@@ -73,10 +82,12 @@ class _Run:
                         self._all_are_ready.set()
                 asyncio.get_running_loop().call_later(_STRAGGLERS_S, self._all_are_ready.set)
                 await self._all_are_ready.wait()
-                if self._is_interrupted:
+                if self._interruption:
                     raise Failure("interrupted before it began")
-                on_interrupt(self._stop)
+                self._listen_for_signals()
                 await recording.save(lambda: self._console.progress(self._describe))
+                if recording.ended_early not in ("", self._interruption):  # whoever signals us knows of that already
+                    raise Failure(f"the recording is not of the whole run: {recording.ended_early}")
         except Failure as error:
             if not self._is_several:
                 raise
@@ -84,10 +95,15 @@ class _Run:
             return False
         return True
 
-    def _stop(self) -> None:
-        self._is_interrupted = True
+    def _listen_for_signals(self) -> None:
+        if not self._is_listening_for_signals:
+            self._is_listening_for_signals = True
+            on_named_interrupt(self._stop)
+
+    def _stop(self, signal_name: str) -> None:
+        self._interruption = f"the recorder got {signal_name}"
         for recording in self._recordings.values():
-            recording.subscription.stop()
+            recording.subscription.stop(self._interruption)
 
     def _describe(self) -> str:
         begun = [each for each in self._recordings.values() if each.subscription.began_at is not None]
@@ -99,19 +115,23 @@ class _Run:
 
 
 class _Recording:
-    def __init__(self, agent: str, output: str, options: argparse.Namespace, say: Callable[[str], None]) -> None:
+    def __init__(self, agent: str, path: str, options: argparse.Namespace, say: Callable[[str], None]) -> None:
         self.subscription = Subscription(agent, options, say)
         self.data_bytes = 0
+        self.ended_early = ""  # the cause
+        self._has_abandoned = False
         self.lost: dict[str, int] = {}
         self._lost_before: dict[str, int] = {}
-        self._path = destination(output)
+        self._path = path
         self._say = say
 
     async def save(self, on_progress: Callable[[], None]) -> None:
         def on_frame(message: Message) -> None:
             writer.write([message])
             self.data_bytes = writer.data_bytes
-            if self.subscription.began_at is not None:
+            if writer.trouble:
+                self._abandon(writer.trouble)
+            elif self.subscription.began_at is not None:
                 on_progress()
 
         def on_note(note: Note) -> None:
@@ -124,7 +144,14 @@ class _Recording:
         with contextlib.closing(CaptureWriter(self._path, self.subscription.documents)) as writer:
             with writer.capturing():
                 await self.subscription.stream(on_frame, on_note)
+            self.ended_early = writer.ended_early
             await self._finish(writer)
+
+    def _abandon(self, trouble: str) -> None:
+        if not self._has_abandoned:
+            self._has_abandoned = True
+            self._say(f"{trouble}, so the recording ends here. A launched program runs on; Ctrl-C ends it.")
+            self.subscription.abandon(trouble)
 
     async def _finish(self, writer: CaptureWriter) -> None:
         from pyagent.apc.folder.reader import SavedCapture

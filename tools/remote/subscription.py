@@ -13,11 +13,11 @@ from pyagent.link.client import Busy, Client, Endpoint, Unreachable
 from pyagent.terminal.arguments import Parser, seconds
 from pyagent.wire import notes
 from pyagent.wire.catalogue import parse_events
-from pyagent.wire.data.frames import Frame
+from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.errors import Failure
 from pyagent.wire.notes import CodeFile, Note
 from pyagent.wire.stream import Command, Message, Response
-from pyagent.wire.text import describe_exit
+from pyagent.wire.text import describe_exit, printable
 from pyagent.wire.xml import documents
 from pyagent.wire.xml.configuration import Choice, build_configuration, parse_counter_list
 from pyagent.wire.xml.session import SAMPLE_RATES_HZ, build_session
@@ -45,6 +45,9 @@ class Subscription:
         self.hello: notes.Hello | None = None  # gatord sends none
         self.began_at: float | None = None
         self.is_streaming = False
+        self.ended_early = ""  # the cause
+        self._interruption = ""
+        self._is_gatords_program = False
         self._has_port = agent != self._endpoint.host
         self._options = options
         self._say = say
@@ -108,7 +111,7 @@ class Subscription:
                 return client
 
     async def _reach(self) -> Client:
-        """A host name comes first, and then an advertised one."""
+        """Tries the name as a host name first, and then as an advertised one."""
         try:
             return await Client.connect(self._endpoint)
         except Unreachable as error:
@@ -127,10 +130,28 @@ class Subscription:
         self._endpoint = found[0]
         return await Client.connect(self._endpoint)
 
-    def stop(self) -> None:
-        if self.is_streaming and not self._is_stopping and self._client is not None:
-            self._is_stopping = True
+    def stop(self, cause: str = "the client was interrupted") -> None:
+        """Ends this client's part. That is early if it comes before -t or before the program's end."""
+        if self._ask_to_end(Command.INTERRUPT, cause):
+            self._interruption = cause
+
+    def abandon(self, trouble: str) -> None:
+        """Ends this client's part, but lets a launched program run on. If this is its last client, `stream` waits."""
+        if self.hello is not None and self._client is not None and not self._is_stopping:
+            self._client.send(Command.ABANDON, printable(trouble).encode())
+        elif not self._is_gatords_program:  # gatord would kill its program
+            self.stop(trouble)
+
+    def _ask_to_end(self, command: Command, cause: str = "") -> bool:
+        """False if it is ending already."""
+        if not self.is_streaming or self._is_stopping or self._client is None:
+            return False
+        self._is_stopping = True
+        if self.hello is None:
             self._client.send(Command.STOP)
+        else:
+            self._client.send(command, printable(cause).encode())
+        return True
 
     async def stream(self, on_frame: Callable[[Message], None], on_note: Callable[[Note], None]) -> None:
         """Until the capture ends. The agent's log goes to `on_frame` too."""
@@ -146,22 +167,30 @@ class Subscription:
                     self._say("the agent is waiting for its process")
                 elif message.code in (Response.DATA, Response.LOG):
                     if self.began_at is None and message.code == Response.DATA and message.body[0] == Frame.SUMMARY:
-                        self._begin()
+                        self._begin(message.body)
                     on_frame(message)
+            if self._interruption and not self.ended_early and (self._options.max_duration or self._is_gatords_program):
+                on_note(self._show({"type": "ended_early", "cause": self._interruption}))  # gatord sends no notes
         finally:
             self.is_streaming = False
             self._answered_or_ended.set()
 
-    def _begin(self) -> None:
+    def _begin(self, summary: bytes) -> None:
         self.began_at = time.monotonic()
+        if self.hello is None:
+            attributes = (pair for _, fields in parse_frame(summary)[1] for pair in fields.get("attributes", ()))
+            self._is_gatords_program = [b"perf.is_system_wide", b"0"] in map(list, attributes)
         if self._options.max_duration:  # the session counts whole seconds, and the agent's -t overrides it
-            asyncio.get_running_loop().call_later(self._options.max_duration, self.stop)
+            asyncio.get_running_loop().call_later(self._options.max_duration, self._ask_to_end, Command.STOP)
 
     def _show(self, note: Note) -> Note:
         if note["type"] == "warning":
             self._say(note["text"])
         elif note["type"] == "app_exit":
             self._say(f"the program {describe_exit(note['status'], note['ended_by_agent'])}")
+        elif note["type"] == "ended_early":
+            self.ended_early = note["cause"]
+            self._say(f"the capture ends early: {self.ended_early}")
         return note
 
     def _is_answer(self, note: Note) -> bool:
@@ -172,7 +201,7 @@ class Subscription:
 
     @property
     def gives_names(self) -> bool:
-        """An agent that cannot be joined would take the question for a Stop."""
+        """During a capture, an agent too old to be joined would take the question for a Stop."""
         return self.hello is not None and self.hello["symbols"] and ("running" in self.hello or not self.is_streaming)
 
     async def names(self, wanted: dict[CodeFile, list[int]]) -> list[Note]:
