@@ -1,1 +1,1 @@
-"""The threads that read polled sources on time, and the encoding of what they read."""
+"""How polled sources are read: the files, the threads that read on time, and the encoding of what they read."""

@@ -14,6 +14,10 @@ _NOT_LISTED = Gap("its source no longer lists it")
 _LIMIT = 1 << 63
 
 
+class Backlog(list[tuple[int, Reading]]):
+    """Like `Dated`, but an earlier moment may also turn out to be a gap."""
+
+
 class Channel:
     """A source, and the keys of its counters that the capture wants."""
 
@@ -24,7 +28,7 @@ class Channel:
 
 
 class Encoder:
-    """The event loop digests what waits at each flush. At high rates the poller does, in bites between its ticks."""
+    """The event loop digests what waits at each flush. At high rates the poller does, between its ticks."""
 
     def __init__(self, output: Output) -> None:
         self.origin_ns = 0
@@ -68,7 +72,11 @@ class Encoder:
         pairs_by_time.clear()
         self._packed += pack_all(words)
 
-    def _encode_other(self, channel: Channel, name: str, key: int, reading: Reading, time_ns: int) -> None:
+    def _encode_other(self, channel: Channel, name: str, key: int, reading: Reading | Backlog, time_ns: int) -> None:
+        if isinstance(reading, Backlog):
+            for earlier_ns, earlier in reading:
+                self._encode_other(channel, name, key, earlier, earlier_ns)
+            return
         try:
             if isinstance(reading, Dated):
                 for earlier_ns, value in reading:

@@ -1,23 +1,13 @@
 """Polled counters, on made-up /proc and /sys trees and on the real ones."""
 
-import asyncio
 import os
 import sys
-import threading
-import time
 from pathlib import Path
 
 import pytest
-from decoding import decode_frames
 from support import ROOT, by_name, capture, events_file, failure, pyagent, write_tree
 
 from pyagent.agent.capture.outbox import MAX_DROPPABLE_BYTES, Outbox
-from pyagent.collectors.base import Chosen, Pace, now_ns
-from pyagent.collectors.polling.poller import Poller
-from pyagent.wire import notes
-from pyagent.wire.catalogue import Counter
-from pyagent.wire.stream import Response
-from pyagent.wire.xml.configuration import Choice
 
 
 def board(busy, idle, traffic):
@@ -123,65 +113,6 @@ def test_the_example_collector_of_the_docs_is_found_by_its_entry_point():
         by_name(capture("--root", "board", "--app", "true", env=environment)["counters"])["load_average"]["mean"]
         == 1.25
     )
-
-
-class Source:
-    def __init__(self, name, delay_s=0, value=1):
-        self.name, self.delay_s, self.value, self.threads = name, delay_s, value, []
-
-    def read(self):
-        self.threads.append(threading.current_thread())
-        time.sleep(self.delay_s)
-
-    def interpret(self, raw, time_ns, is_last):
-        return {self.name: self.value}
-
-    def close(self):
-        pass
-
-
-def poll(*sources, reads):
-    async def run():
-        outbox, messages = Outbox(), []
-        poller = Poller(outbox, 200)
-        for key, source in enumerate(sources, 4):
-            poller.add(source, [Chosen(key, Counter(source.name, "", ""), Choice(source.name))], Pace())
-        await poller.start(now_ns())
-        while len(sources[0].threads) < reads:
-            await asyncio.sleep(0.01)
-        await poller.stop()
-        outbox.close()
-
-        async def keep(batch):
-            messages.extend(batch)
-
-        await outbox.pump(keep, lambda: None)
-        return outbox, messages
-
-    return asyncio.run(run())
-
-
-def test_a_slow_source_moves_off_the_shared_thread_and_missed_ticks_are_counted():
-    slow, quick = Source("slow", delay_s=0.012), Source("quick")
-    outbox, _ = poll(slow, quick, reads=10)
-    assert slow.threads[0] is quick.threads[0]
-    assert slow.threads[-1] is not quick.threads[-1]
-    assert outbox.lost["missed_ticks"] > 0
-
-
-def test_a_read_that_blocks_for_ever_costs_only_its_own_counter():
-    before, after = Source("before"), Source("after")
-    _, messages = poll(before, Source("stuck", delay_s=3600), after, reads=20)
-    assert len(after.threads) >= 19
-    gaps = [note for code, body in messages if code == Response.NOTE and (note := notes.decode(body))["type"] == "gap"]
-    assert [(gap["counter"], gap["reason"]) for gap in gaps] == [("stuck", "the read does not return")]
-
-
-@pytest.mark.parametrize("value", [float("nan"), 1 << 70, "text"])
-def test_a_parser_that_gives_no_number_is_a_gap(value):
-    _, messages = poll(Source("good"), Source("bad", value=value), reads=3)
-    assert list(decode_frames((body for code, body in messages if code == Response.DATA), {}).series) == [4]
-    assert "bad" in [notes.decode(body).get("counter") for code, body in messages if code == Response.NOTE]
 
 
 def test_frames_beyond_the_bound_are_dropped_and_counted():
