@@ -1,88 +1,28 @@
-"""Collectors that only declare files to poll."""
+"""Collectors that only declare what to poll.
 
-import os
+A source is declared as a `PolledFile`, or, if it is a figure of a board that needs checks and a kind, as a
+`board.sensor.Sensor`. Either becomes a `Polled`.
+"""
+
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
-from pyagent.collectors.base import Chosen, Collector, Gap, Offer, Pace, Readings, Run, now_ns
+from pyagent.collectors.base import Chosen, Collector, Offer, Pace, Readings, Run, Source
+from pyagent.collectors.polling.files import KERNEL_FOLDERS, FileReader, Reader, why_unreadable
 from pyagent.wire.catalogue import Counter
-
-MAX_FILE_BYTES = 256 << 10
-_KERNEL_FOLDERS = ("/proc/", "/sys/")
-_SMALL_READ_BYTES, _READ_BYTES = 256, 1 << 15  # asking for little makes a read of one number three times cheaper
-_WHOLE_BELOW_BYTES = 2048  # the kernel cuts a read short only where the next line would not fit its page
-_CHECK_NS, _CHECKS_PER_REOPENING = 90_000_000, 10
-EMPTY = Gap("the file is empty")
-
-
-class Reader(Protocol):
-    def read(self) -> Any: ...
-
-    def close(self) -> None: ...
-
-
-class FileReader:
-    """Keeps its descriptor. An ordinary file may be replaced, so that is checked ten times a second."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._fd = -1
-        self._first_read_bytes = _SMALL_READ_BYTES
-        self._checks_after_ns = 1 << 62 if path.startswith(_KERNEL_FOLDERS) else _CHECK_NS
-        self._check_at_ns = self._checks = self._changed_ns = 0
-
-    def _reopen_if_replaced(self) -> None:
-        """Renaming or removing a file changes its ctime. A link that was moved does not, hence the rare reopening."""
-        self._checks += 1
-        if (
-            self._fd < 0
-            or self._checks % _CHECKS_PER_REOPENING == 0
-            or os.fstat(self._fd).st_ctime_ns != self._changed_ns
-        ):
-            self.close()
-            self._fd = os.open(self._path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
-            self._changed_ns = os.fstat(self._fd).st_ctime_ns
-        self._check_at_ns = now_ns() + self._checks_after_ns
-
-    def read(self) -> bytes | Gap:
-        if now_ns() >= self._check_at_ns:
-            self._reopen_if_replaced()
-        try:
-            text = chunk = os.pread(self._fd, self._first_read_bytes, 0)
-            if len(text) == _SMALL_READ_BYTES == self._first_read_bytes:
-                self._first_read_bytes = _READ_BYTES
-                return self.read()
-            while len(chunk) >= _WHOLE_BELOW_BYTES:
-                if len(text) > MAX_FILE_BYTES:
-                    return Gap(f"the file is over the limit of {MAX_FILE_BYTES >> 10} KiB")
-                chunk = os.pread(self._fd, _READ_BYTES, len(text))
-                text += chunk
-        except OSError:
-            self.close()  # a driver that was bound again needs a new descriptor
-            raise
-        return text or EMPTY
-
-    def close(self) -> None:
-        if self._fd >= 0:
-            os.close(self._fd)
-        self._fd, self._check_at_ns = -1, 0
 
 
 class Polled(NamedTuple):
-    """A source for the poller, with all that is needed to offer it."""
+    """What is listed, and how the poller gets it."""
 
-    counters: Sequence[Counter]
-    origin: str
-    reader: Reader
-    interpret: Callable[[Any, int, bool], Readings]
+    offers: Sequence[Offer]
+    source: Source | None = None  # None: it is only listed, as missing
     pace: Pace = Pace()
-    default: bool = True
-    missing: str = ""
-    only_by_name: Sequence[str] = ()  # counters that are no default although the source is
+    warning: str = ""  # given at the start of a capture that has it
 
 
 class PolledFile(NamedTuple):
-    """The simplest source: one file, and a parser of its bytes."""
+    """One file, and a parser of its bytes."""
 
     path: str
     parse: Callable[[bytes], Readings]
@@ -90,62 +30,44 @@ class PolledFile(NamedTuple):
     period_s: float = 0  # how often the file really changes
     default: bool = True
 
+    def polled(self, reader: Reader | None = None) -> Polled:
+        missing = why_unreadable(self.path)
+        offers = [Offer(counter, self.path, missing, self.default) for counter in self.counters]
+        return Polled(offers, _ParsedFile(reader or FileReader(self.path), self.parse), Pace(self.period_s))
 
-class _Source:
-    def __init__(self, polled: Polled) -> None:
-        self.read, self.close, self.interpret = polled.reader.read, polled.reader.close, polled.interpret
+
+class _ParsedFile:
+    def __init__(self, reader: Reader, parse: Callable[[bytes], Readings]) -> None:
+        self.read, self.close, self._parse = reader.read, reader.close, parse
+
+    def interpret(self, text: bytes, time_ns: int, is_last: bool) -> Readings:
+        return self._parse(text)
 
 
 class PolledCollector(Collector):
-    """Override `files`, or `sources` for anything more than one file and its parser."""
+    """Override `files`. The collectors of boards override `sources`."""
 
     def files(self) -> Iterable[PolledFile]:
         return ()
 
     def sources(self) -> Iterable[Polled]:
-        return map(self._source_of, self.files())
-
-    def _source_of(self, file: PolledFile) -> Polled:
-        def interpret(text: bytes, time_ns: int, is_last: bool) -> Readings:
-            return file.parse(text)
-
-        path = self.locate(file.path)
-        return Polled(
-            file.counters, path, FileReader(path), interpret, Pace(file.period_s), file.default, why_unreadable(path)
-        )
+        return (file._replace(path=self.locate(file.path)).polled() for file in self.files())
 
     def locate(self, path: str) -> str:
-        return self.board.root + path if path.startswith(_KERNEL_FOLDERS) else path
+        return self.board.root + path if path.startswith(KERNEL_FOLDERS) else path
 
     def describe(self) -> Iterable[Offer]:
         self._sources = list(self.sources())
-        return [
-            Offer(counter, source.origin, source.missing, source.default and counter.name not in source.only_by_name)
-            for source in self._sources
-            for counter in source.counters
-        ]
+        return [offer for polled in self._sources for offer in polled.offers]
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         by_name = {each.counter.name: each for each in chosen}
-        for source in self._sources:
-            wanted = [by_name[counter.name] for counter in source.counters if counter.name in by_name]
-            if wanted and not source.missing:
-                run.poll(_Source(source), wanted, source.pace)
-
-
-def why_unreadable(path: str) -> str:
-    if os.access(path, os.R_OK):
-        return ""
-    try:
-        os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        debugfs, is_inside, _ = path.partition("/sys/kernel/debug/")
-        if is_inside and not debugfs and not os.path.ismount(is_inside):
-            return f"{path} does not exist, as debugfs is not mounted; run `mount -t debugfs none {is_inside[:-1]}`"
-        return f"{path} does not exist; check the path, or load its driver"
-    except OSError:
-        pass
-    return f"{path} may not be read by this user; run pyagent with sudo"
+        for offers, source, pace, warning in self._sources:
+            names = (offer.counter.name for offer in offers if not offer.missing)
+            if (wanted := [by_name[name] for name in names if name in by_name]) and source:
+                run.poll(source, wanted, pace)
+                if warning:
+                    run.output.warn(warning)
 
 
 class Growth:

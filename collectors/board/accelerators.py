@@ -1,13 +1,12 @@
 """One counter for each figure of each real GPU, NPU and DSP, from the best source that works."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from pyagent.collectors.board import galcore, gpus, hexagon, npus
-from pyagent.collectors.board.device import Candidate, Device, runtime_pm
-from pyagent.collectors.board.fdinfo import fdinfo_candidates
-from pyagent.collectors.board.sensor import FAST_HZ, Namer, nothing_found
+from pyagent.collectors.board.devices import galcore, gpus, hexagon, npus
+from pyagent.collectors.board.devices.device import Candidate, Device, runtime_pm
+from pyagent.collectors.board.devices.fdinfo import fdinfo_candidates
+from pyagent.collectors.board.sensor import FAST_HZ, ONLY, Namer, Sensor, nothing_found
 from pyagent.collectors.polled import Polled, PolledCollector
 from pyagent.wire.catalogue import ACCELERATOR_MEANINGS, Counter
 
@@ -26,52 +25,53 @@ class AcceleratorCollector(PolledCollector):
             of_kind = [device for device in devices if device.kind == kind]
             name_of = Namer(kind)
             for device in of_kind:
-                yield from _sources_of(
-                    root, device, name_of(device.instance) if len(of_kind) > 1 or device.always_named else kind
-                )
+                is_named = len(of_kind) > 1 or device.always_named
+                yield from _sources_of(root, device, name_of(device.instance) if is_named else kind)
             if not of_kind:
                 yield nothing_found(_counter(kind, "awake" if kind == "dsp" else "busy"), tried, _REMEDY)
         if os.path.lexists(f"{root}/sys/class/devfreq/dmc/load"):
             counter = Counter("dmc_busy", "Memory controller", "Busy", "%")
-            yield gpus.devfreq_load(f"{root}/sys/class/devfreq/dmc").polled({"": counter}, default_hz=10)
+            yield gpus.devfreq_load(f"{root}/sys/class/devfreq/dmc").polled({ONLY: counter}, default_hz=10)
 
 
 def _sources_of(root: str, device: Device, prefix: str) -> Iterator[Polled]:
     candidates = device.candidates
     if not _measure_load(candidates):
         candidates = [*candidates, *fdinfo_candidates(root, device)]
-    last_resorts = [
-        each for each in runtime_pm(device.folder) if all("awake" not in other.figures for other in candidates)
-    ]
     has_load = _measure_load(candidates)
+    if all("awake" not in each.figures for each in candidates):
+        candidates = [*candidates, *runtime_pm(device.folder)]
     taken: set[str] = set()
-    for candidate in itertools.chain(sorted(candidates, key=_rank), last_resorts):
-        if not (figures := [figure for figure in candidate.figures if figure not in taken]):
-            continue
-        taken.update(figures)
-        # Beside a real measure of load, an upper bound on it adds little.
-        default = not (has_load and figures == ["awake"])
-        counters = {figure: _counter(prefix, figure) for figure in (*figures, *candidate.details)}
-        source = candidate.sensor.polled(counters, FAST_HZ, default)
-        yield source._replace(only_by_name=[counters[figure].name for figure in candidate.details])
+    # The order of preference. A file is probed only if a figure still needs it, since even one read can disturb.
+    for is_good_enough in (_works_now, _is_default, _can_be_asked_for, lambda sensor: True):
+        for candidate in candidates:
+            figures = [figure for figure in candidate.figures if figure not in taken]
+            if figures and is_good_enough(candidate.sensor):
+                taken.update(figures)
+                counters = {figure: _counter(prefix, figure) for figure in (*figures, *candidate.details)}
+                # Beside a real measure of load, an upper bound on it adds little.
+                not_default = [*candidate.details, "awake"] if has_load else candidate.details
+                yield candidate.sensor.polled(counters, FAST_HZ, not_default)
     if not taken & ACCELERATOR_MEANINGS.keys():
         tried = [f"a load file in {device.folder or 'sysfs'}", "engine times in /proc/*/fdinfo"]
         yield nothing_found(_counter(prefix, "busy"), tried, "Its driver shows no load; time its calls instead")
 
 
 def _measure_load(candidates: Sequence[Candidate]) -> bool:
-    usable = (each for each in candidates if not each.sensor.why_missing() and not each.sensor.by_name)
-    return any({"busy", "capacity"} & {*each.figures} for each in usable)
+    return any({"busy", "capacity"} & {*each.figures} and _is_default(each.sensor) for each in candidates)
 
 
-def _rank(candidate: Candidate) -> int:
-    """One that works, then one that may yet work, then one that disturbs, then one that cannot work."""
-    sensor = candidate.sensor
-    if sensor.why_missing():
-        return 3
-    if sensor.by_name:
-        return 2
-    return 0 if sensor.reader or sensor.kind.is_slow or sensor.probe() is not None else 1
+def _can_be_asked_for(sensor: Sensor) -> bool:
+    return not sensor.why_missing()
+
+
+def _is_default(sensor: Sensor) -> bool:
+    return _can_be_asked_for(sensor) and not sensor.by_name
+
+
+def _works_now(sensor: Sensor) -> bool:
+    """A sensor that is slow, or has a reader of its own, is taken on trust."""
+    return _is_default(sensor) and bool(sensor.reader or sensor.kind.is_slow or sensor.probe() is not None)
 
 
 def _counter(prefix: str, figure: str) -> Counter:
@@ -79,7 +79,8 @@ def _counter(prefix: str, figure: str) -> Counter:
     title = prefix.replace("_", " ").upper()
     description = f"{ACCELERATOR_MEANINGS[meaning].capitalize()}." if meaning in ACCELERATOR_MEANINGS else ""
     unit = "Hz" if meaning == "clock" else "%"
-    title += " frequency" * (meaning == "clock")  # a viewer draws one chart for each title
+    if meaning == "clock":
+        title += " frequency"  # a viewer draws one chart for each title
     return Counter(
         f"{prefix}_{figure}", title, figure.replace("_", " "), unit, description=description, category="Accelerators"
     )

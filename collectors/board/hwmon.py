@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pyagent.collectors.base import Pace, Readings
-from pyagent.collectors.board.kinds import GAUGE
-from pyagent.collectors.board.sensor import Sensor, interval_s, unless_suspended
-from pyagent.collectors.polled import FileReader, Growth, Polled, PolledCollector
+from pyagent.collectors.base import Readings
+from pyagent.collectors.board import sleep
+from pyagent.collectors.board.sensor import Sensor, interval_s
+from pyagent.collectors.polled import Growth, Polled, PolledCollector, PolledFile
+from pyagent.collectors.polling.files import Reader
 from pyagent.linux.files import list_folder, read_text
 from pyagent.wire.catalogue import Counter
 
@@ -25,6 +26,9 @@ _FEATURES = {
     "humidity": ("Humidity", "%", 1e-3),
 }
 _FEATURE_FILE = re.compile(rf"({'|'.join(_FEATURES)})(\d+)_(?!label|enable)")
+_PERIODS_S = {"ina238": 0.05, "ina3221": 0.007}  # as the driver sets the chip up, where it has no update_interval
+RADIOS = re.compile(r"iwlwifi|ath1\dk|mt7\d{3}")  # their temperature is a command to the firmware
+WAKES_RADIO = "a read wakes the radio"
 
 
 class Chip(NamedTuple):
@@ -34,7 +38,7 @@ class Chip(NamedTuple):
 
     @property
     def period_s(self) -> float:
-        return interval_s(f"{self.folder}/update_interval", 0)
+        return interval_s(f"{self.folder}/update_interval", _PERIODS_S.get(self.name, 0))
 
     def channels(self, feature: str, ending: str = "input") -> list[int]:
         return sorted(
@@ -44,8 +48,29 @@ class Chip(NamedTuple):
     def label(self, channel: str) -> str:
         return read_text(f"{self.folder}/{channel}_label")
 
+    def reader(self, path: str) -> Reader | None:
+        """For a chip whose files must not simply be read."""
+        device = f"{self.folder}/device"
+        has_load = self.name == "amdgpu" and os.path.lexists(f"{device}/gpu_busy_percent")
+        return sleep.ReadWithLoad(path, watch) if has_load and (watch := sleep.watch_amdgpu(device)) else None
+
     def gently(self, sensor: Sensor) -> Sensor:
-        return unless_suspended(sensor, f"{self.folder}/device") if self.name == "amdgpu" else sensor
+        """The sensor, changed so that a default capture neither wakes the chip's device nor keeps it awake."""
+        if reader := self.reader(sensor.paths[0]):
+            return sensor._replace(missing=sensor.why_missing(), reader=reader)
+        return sensor._replace(by_name=sensor.by_name or self._how_a_read_disturbs())
+
+    def _how_a_read_disturbs(self) -> str:
+        device = f"{self.folder}/device"
+        if self.name in ("drivetemp", "nvme"):
+            return "a read wakes the disk"
+        if RADIOS.match(self.name):
+            return WAKES_RADIO
+        if self.name in ("amdgpu", "i915", "xe") and sleep.may_sleep(device):
+            return "a read wakes the GPU"
+        # A device with a suspend timer usually restarts it at each access.
+        has_timer = sleep.may_sleep(device) and sleep.suspend_delay_ns(device) is not None
+        return "a read may keep its device awake" if has_timer else ""
 
 
 def find_chips(root: str) -> Iterator[Chip]:
@@ -56,6 +81,7 @@ def find_chips(root: str) -> Iterator[Chip]:
 
 
 def _bus_address(chip: Chip) -> str:
+    """As libsensors writes it."""
     if not os.path.exists(f"{chip.folder}/device"):
         return "virtual-0"
     device = os.path.basename(os.path.realpath(f"{chip.folder}/device"))
@@ -85,16 +111,15 @@ class HwmonCollector(PolledCollector):
 def _source(chip: Chip, name: str, feature: str, number: int) -> Polled:
     title, unit, multiplier = _FEATURES[feature]
     if chip.name == "ina3221" and feature == "in" and number > 3:
-        multiplier = 1e-6  # its shunt voltages
+        multiplier = 1e-6  # channels 4 to 7 are shunt voltages, in microvolts
     channel, growth = f"{feature}{number}", Growth()
     kind = "delta" if feature == "energy" else "absolute"
     attributes = {"rendering_type": "line", "series_composition": "overlay"}
     counter = Counter(name, title, chip.label(channel) or channel, unit, kind, multiplier, "", "Hardware Monitor")
-    sensor = chip.gently(Sensor(GAUGE, [path := f"{chip.folder}/{channel}_input"], int))
+    path = f"{chip.folder}/{channel}_input"
 
-    def interpret(text: bytes, time_ns: int, is_last: bool) -> Readings:
+    def parse(text: bytes) -> Readings:
         return {name: growth(name, int(text)) if counter.is_growth else int(text)}
 
-    reader = sensor.reader or FileReader(path)
-    counters = [counter._replace(attributes=attributes)]
-    return Polled(counters, path, reader, interpret, Pace(chip.period_s), False, sensor.why_missing())
+    file = PolledFile(path, parse, [counter._replace(attributes=attributes)], chip.period_s, default=False)
+    return file.polled(chip.reader(path))

@@ -1,13 +1,17 @@
 """The kinds of source, each written once. A kind turns the successive numbers of one figure into honest readings."""
 
 import collections
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyagent.collectors.base import Dated, Gap, Reading
+from pyagent.collectors.polling.readings import Backlog
 
-_HOLD_NS = 2_500_000_000
+_HOLD_NS = 2_500_000_000  # the longest job whose time is still dated rightly
+_CLIENT_HOLD_NS = 600_000_000  # longer than a new client can go unseen
 _JITTER_NS = 30_000_000  # by which a read may be later or earlier than its time
+_TOO_FAST = Gap("its counter grew faster than time passed")
 
 
 class Scale(NamedTuple):
@@ -24,7 +28,7 @@ class Scale(NamedTuple):
 
 
 # Takes a number, its time, and whether it is the capture's last.
-Follower = Callable[[Any, int, bool], Reading]
+Follower = Callable[[Any, int, bool], Reading | Backlog]
 
 
 class Kind(NamedTuple):
@@ -87,11 +91,55 @@ class _BusyTime(_LateTotal):
         self._surplus_ns = rest_ns if rest_ns <= _JITTER_NS else 0
         values.reverse()
         if rest_ns > _JITTER_NS + sum(length_ns for _, length_ns in self.held):
-            return Gap("its counter grew faster than time passed")
+            return _TOO_FAST
         return values
 
     def at_rest(self, time_ns: int) -> Reading:
         return Dated([(time_ns, self.percent(0))])
+
+
+@dataclasses.dataclass
+class _Interval:
+    end_ns: int
+    length_ns: int
+    busy_ns: float = 0
+
+
+class _ClientsTime:
+    """Nanoseconds at work, summed over clients, as a percentage.
+
+    One client's time can come late while that of others comes steadily. So even intervals with work in them are held
+    back for a moment, and late time fills the room that is left in them.
+    """
+
+    def __init__(self, scale: Scale) -> None:
+        self._full = 100 * scale.steps
+        self._held: collections.deque[_Interval] = collections.deque()
+        self._previous: tuple[float, int] | None = None
+
+    def __call__(self, total_ns: float, time_ns: int, is_last: bool) -> Reading:
+        previous, self._previous = self._previous, (total_ns, time_ns)
+        if previous is None or time_ns <= previous[1]:
+            return None
+        held, rest_ns = self._held, total_ns - previous[0]
+        length_ns = time_ns - previous[1]
+        if is_last and held:  # alone, the stub of time that ends a capture would get a wild percentage
+            held[-1].end_ns, held[-1].length_ns = time_ns, held[-1].length_ns + length_ns
+        else:
+            held.append(_Interval(time_ns, length_ns))
+        if rest_ns > _JITTER_NS + 2 * sum(each.length_ns for each in held):
+            held.clear()
+            return _TOO_FAST
+        for each in reversed(held):
+            used_ns = min(rest_ns, each.length_ns - each.busy_ns)
+            each.busy_ns += used_ns
+            rest_ns -= used_ns
+        hold_ns = -1 if is_last else _CLIENT_HOLD_NS if any(each.busy_ns for each in held) else _HOLD_NS
+        values = Dated()
+        while held and time_ns - held[0].end_ns > hold_ns:
+            each = held.popleft()
+            values.append((each.end_ns, self._full * each.busy_ns / each.length_ns))
+        return values
 
 
 class Sleep(NamedTuple):
@@ -119,7 +167,7 @@ class Joules(NamedTuple):
 
 
 class _Energy(_LateTotal):
-    _is_credible = False
+    _is_credible = False  # some machines show a counter that never moves
     _STALE = Gap("its counter does not advance")
 
     def growth(self, total: Joules, previous: Joules, elapsed_ns: int) -> float:
@@ -160,7 +208,8 @@ class _Ratio:
             return None
         if whole < 0:
             return Gap("its counter went backwards")
-        return self._scale.reading(100 * min(part / whole, 1) if part <= 1.05 * whole else 100 * part / whole)
+        percent = 100 * part / whole
+        return self._scale.reading(100 if 100 < percent <= 105 else percent)  # the totals are not read at one instant
 
 
 GAUGE = Kind("gauge")  # the latest level
@@ -169,6 +218,7 @@ LONG_WINDOW = WINDOW._replace(skips_first=True)
 SPOT = Kind("spot", is_slow=True)  # the read itself measures
 RESETS = Kind("resets", skips_first=True)  # starts again at each read
 BUSY_TIME = Kind("counter", _BusyTime)
+CLIENTS_TIME = Kind("counter", _ClientsTime, is_slow=True)
 SLEEP_TIME = Kind("counter", _SleepTime)
 ENERGY = Kind("counter", _Energy)
 RATIO = Kind("counter", _Ratio)

@@ -4,12 +4,13 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyagent.collectors.base import Gap, Pace, Readings
+from pyagent.collectors.base import Gap, Offer, Pace, Readings
 from pyagent.collectors.board.kinds import Kind, Scale
-from pyagent.collectors.polled import FileReader, Polled, Reader, why_unreadable
+from pyagent.collectors.polled import Polled
+from pyagent.collectors.polling.files import FileReader, Reader, why_unreadable
 from pyagent.linux.files import read_bytes, read_text
 from pyagent.wire.catalogue import KIND_ATTRIBUTE, SOURCE_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter
 
@@ -24,7 +25,6 @@ _SCALES = {
     "°C": Scale(-60, 200, 1000),
     "": Scale(0, 1e6, 1),
 }
-_SUSPENDED = Gap("the device is suspended, and a read would wake it")
 
 
 class Sensor(NamedTuple):
@@ -37,6 +37,7 @@ class Sensor(NamedTuple):
     by_name: str = ""  # why it is captured only when asked for
     missing: str = ""
     reader: Reader | None = None  # in place of reading `paths`
+    warning: str = ""  # what its values leave out for this user
 
     def why_missing(self) -> str:
         return self.missing or ("" if self.reader else next(filter(None, map(why_unreadable, self.paths)), ""))
@@ -47,14 +48,19 @@ class Sensor(NamedTuple):
             return self.parse(*map(read_bytes, self.paths))
         return None
 
-    def polled(self, counters: Mapping[str, Counter], default_hz: float, default: bool = True) -> Polled:
-        """`counters` are by figure, and need no more than a name, a title, a label and a unit."""
-        described = [self._describe(counter) for counter in counters.values()]
-        origin = " and ".join(self.paths) + (f" (only by name: {self.by_name})" if self.by_name else "")
-        reader = self.reader or (FileReader(self.paths[0]) if len(self.paths) == 1 else _Several(self.paths))
+    def polled(self, counters: Mapping[str, Counter], default_hz: float, not_default: Container[str] = ()) -> Polled:
+        """`counters` are by figure, and need no more than a name, a title, a label and a unit.
+
+        The figures in `not_default` are captured only when asked for.
+        """
+        origin = " and ".join(self.paths) + only_by_name(self.by_name)
+        missing = self.why_missing()
+        offers = [
+            Offer(self._describe(counter), origin, missing, default=not self.by_name and figure not in not_default)
+            for figure, counter in counters.items()
+        ]
         pace = Pace(self.period_s, default_hz, self.kind.is_slow)
-        interpret = _Interpreter(self, counters).interpret
-        return Polled(described, origin, reader, interpret, pace, default and not self.by_name, self.why_missing())
+        return Polled(offers, _SensorSource(self, counters), pace, self.warning)
 
     def _describe(self, counter: Counter) -> Counter:
         attributes = {
@@ -72,8 +78,15 @@ class Sensor(NamedTuple):
         )
 
 
-class _Interpreter:
+def only_by_name(reason: str) -> str:
+    return f" (only by name: {reason})" if reason else ""
+
+
+class _SensorSource:
     def __init__(self, sensor: Sensor, counters: Mapping[str, Counter]) -> None:
+        paths = sensor.paths
+        reader = sensor.reader or (FileReader(paths[0]) if len(paths) == 1 else _SeveralFiles(paths))
+        self.read, self.close = reader.read, reader.close
         self._parse = sensor.parse
         self._is_first = sensor.kind.skips_first
         self._figures = [
@@ -96,7 +109,7 @@ class _Interpreter:
         return readings
 
 
-class _Several:
+class _SeveralFiles:
     def __init__(self, paths: Sequence[str]) -> None:
         self._readers = [FileReader(path) for path in paths]
 
@@ -111,32 +124,6 @@ class _Several:
     def close(self) -> None:
         for reader in self._readers:
             reader.close()
-
-
-class _UnlessSuspended:
-    def __init__(self, status_path: str, path: str, when_suspended: bytes | Gap) -> None:
-        self._status, self._file = FileReader(status_path), FileReader(path)
-        self._when_suspended = when_suspended
-
-    def read(self) -> bytes | Gap:
-        status = self._status.read()
-        if isinstance(status, Gap):
-            return status
-        return self._when_suspended if status.startswith(b"suspend") else self._file.read()
-
-    def close(self) -> None:
-        self._status.close()
-        self._file.close()
-
-
-def unless_suspended(sensor: Sensor, device: str, when_suspended: bytes | Gap = _SUSPENDED) -> Sensor:
-    """For a device that a read would wake."""
-    status = f"{device}/power/runtime_status"
-    if not os.path.exists(status):
-        return sensor
-    return sensor._replace(
-        missing=sensor.why_missing(), reader=_UnlessSuspended(status, sensor.paths[0], when_suspended)
-    )
 
 
 def scaled(factor: float) -> Callable[[bytes], float]:
@@ -156,7 +143,7 @@ def interval_s(path: str, otherwise_s: float) -> float:
 
 
 def find(root: str, *patterns: str) -> list[str]:
-    """Paths that resolve to one place count once."""
+    """The paths that match, in natural order. Those that resolve to one place count once."""
     found = (path for pattern in patterns for path in sorted(glob.glob(glob.escape(root) + pattern), key=_natural))
     unique: dict[str, str] = {}
     for path in found:
@@ -169,13 +156,14 @@ def _natural(path: str) -> str:
 
 
 def compatible(root: str) -> str:
+    """The names of the board and its chip in the device tree."""
     return read_text(f"{root}/sys/firmware/devicetree/base/compatible")
 
 
 def nothing_found(counter: Counter, tried: Sequence[str], remedy: str) -> Polled:
     """Stands in the listing for a whole kind of source."""
     missing = f"no such file: {', '.join(tried)}. {remedy}"
-    return Polled([counter], "", FileReader(""), lambda *_: {}, default=False, missing=missing)
+    return Polled([Offer(counter, missing=missing)])
 
 
 class Namer:

@@ -36,16 +36,19 @@ class ThermalCollector(PolledCollector):
 
         zones = {folder: read_text(f"{folder}/type") or os.path.basename(folder) for folder in find(root, ZONES)}
         for folder, zone in zones.items():
-            sensor = Sensor(GAUGE, [f"{folder}/temp"], _degrees, _PERIOD_S, missing=_why_no_temperature(root, zone))
+            missing, by_name = _why_no_temperature(root, zone), hwmon.WAKES_RADIO if hwmon.RADIOS.match(zone) else ""
+            sensor = Sensor(GAUGE, [f"{folder}/temp"], _degrees, _PERIOD_S, by_name=by_name, missing=missing)
             yield sensor.polled(counter(zone), _RATE_HZ)
+        # A zone shows itself again as a hwmon chip.
         mirrors = {zone.replace("-", "_") for zone in zones.values()}
         chips = [chip for chip in sorted(hwmon.find_chips(root)) if chip.name not in mirrors and chip.channels("temp")]
         for chip in chips:
-            by_name = "a read wakes the disk" if chip.name in ("drivetemp", "nvme") else ""
             for channel in (f"temp{number}" for number in chip.channels("temp")):
-                path = f"{chip.folder}/{channel}_input"
+                path, label = f"{chip.folder}/{channel}_input", chip.label(channel) or channel
+                is_of_one_core = chip.name == "coretemp" and label.startswith("Core")
+                by_name = "a read wakes or interrupts that core" if is_of_one_core else ""
                 sensor = chip.gently(Sensor(GAUGE, [path], _degrees, max(chip.period_s, 1), by_name=by_name))
-                yield sensor.polled(counter(f"{chip.name} {chip.label(channel) or channel}"), _RATE_HZ)
+                yield sensor.polled(counter(f"{chip.name} {label}"), _RATE_HZ)
         if not zones and not chips:
             yield nothing_found(
                 counter("board")[ONLY], (ZONES, f"{hwmon.CLASS}/*/temp*_input"), "Load the sensor's driver"
@@ -78,4 +81,5 @@ def _throttling(root: str) -> Iterator[Polled]:
     for folder in find(root, COOLING):
         if _SLOWS_CLOCKS.search(device := read_text(f"{folder}/type")):
             step = counter(device.removeprefix("thermal-"), "Steps by which heat has lowered the clock.")
-            yield Sensor(GAUGE, [f"{folder}/cur_state"], int, 1).polled({ONLY: step}, _RATE_HZ, device != "Processor")
+            by_name = "a read runs on that core" if device == "Processor" else ""
+            yield Sensor(GAUGE, [f"{folder}/cur_state"], int, 1, by_name=by_name).polled({ONLY: step}, _RATE_HZ)

@@ -19,7 +19,7 @@ _POSIX_CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9A-Fa-f",
 }
-# A unit may follow, but nothing that makes it part of another number: 3.5 is not 3, nor is 1,200 one.
+# A unit may follow the number, but nothing that continues it: 3.5 must not be read as 3, nor 1,200 as 1.
 _NUMBER = re.compile(r"\s*([-+]?(?:0[xX][0-9a-fA-F]{1,16}|\d{1,19}))(?:\.0+)?(?![.,' ]?\d|[eE][-+]?\d)")
 
 

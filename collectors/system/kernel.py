@@ -9,7 +9,7 @@ from pyagent.collectors.base import Gap, Readings
 from pyagent.collectors.cpus import find_clusters, parse_cpu_list
 from pyagent.collectors.polled import Growth, PolledCollector, PolledFile
 from pyagent.linux.files import list_folder, read_bytes, read_text
-from pyagent.wire.catalogue import Counter
+from pyagent.wire.catalogue import KIND_ATTRIBUTE, Counter
 
 _SECTOR_BYTES = 512
 _CPUFREQ = "/sys/devices/system/cpu/cpufreq"
@@ -22,7 +22,7 @@ _CPU_BUSY = Counter(
     multiplier=0.01,
     description="Share of time that a core was not idle, whatever ran on it",
     per_cpu=True,
-    attributes={"display": "average", "average_cores": "yes"},
+    attributes={"display": "average", "average_cores": "yes", KIND_ATTRIBUTE: "counter"},
 )
 _CPU_LINE = re.compile(rb"\ncpu(\d+) (.*)")
 _MEMORY = {
@@ -76,7 +76,8 @@ class _CpuLoad:
 
 def _parse_memory(text: bytes) -> Readings:
     readings = {_MEMORY[field].name: int(kib) * 1024 for field, kib in _MEMORY_LINES.findall(text)}
-    readings[_MEMORY_USED.name] = int(text.split(maxsplit=2)[1]) * 1024 - readings["Linux_meminfo_memfree"]
+    total_kib = int(text.split(maxsplit=2)[1])  # MemTotal is the first line
+    readings[_MEMORY_USED.name] = total_kib * 1024 - readings["Linux_meminfo_memfree"]
     return readings
 
 
@@ -149,8 +150,10 @@ class CpuClockCollector(PolledCollector):
                 per_cpu=True,
                 attributes={"average_cores": "yes", "rendering_type": "line", "series_composition": "overlay"},
             )
-            mine = {policy: cpus for policy, all_cpus in governed.items() if (cpus := {*all_cpus} & {*cluster.cpus})}
-            for policy, cpus in (mine or {f"{_CPUFREQ}/policy{cluster.cpus[0]}": set()}).items():
+            shares = {policy: cpus for policy, related in governed.items() if (cpus := {*related} & {*cluster.cpus})}
+            if not shares:  # the listing then names the file that is missing
+                shares = {f"{_CPUFREQ}/policy{cluster.cpus[0]}": set()}
+            for policy, cpus in shares.items():
                 yield PolledFile(
                     f"{policy}/scaling_cur_freq", functools.partial(_parse_clock, counter, cpus), [counter]
                 )

@@ -13,7 +13,7 @@ _LOST = Counter(
     "pyagent",
     "Lost",
     kind="delta",
-    description="Perf records lost, frames dropped and ticks missed",
+    description="Perf records lost, frames dropped and readings missed",
     category="pyagent",
 )
 

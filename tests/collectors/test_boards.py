@@ -1,6 +1,5 @@
 """Every board fixture through the real command. The fixtures are model-written, not recorded on hardware."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import boards
 import pytest
+from boards import ON_BOARD, listing, means
 from support import DATA, PYAGENT, by_name, capture, pyagent, report, wait_for_data, write_tree
 
 from pyagent.collectors.base import Gap
@@ -37,6 +37,14 @@ DEFAULTS = {
         "power_VDD_SOC": 3.341,
         "temp_gpu_thermal": 56.312,
         "temp_cv1_thermal": None,
+    },
+    "jetson-thor": {
+        "gpu_awake": 80,
+        "gpu_clock": 1575e6,
+        "power_VIN": 62,
+        "power_VDD_GPU": 30,
+        "power_VDD_CPU_SOC_MSS": 12,
+        "power_VIN_SYS_5V0": 8,
     },
     "qcs605": {
         "gpu_busy": 35,
@@ -68,6 +76,7 @@ DEFAULTS = {
         "temp_npu_thermal": 52.692,
         "cpu_busy": 20,
     },
+    "rk3588-panthor": {"gpu_busy": 63, "gpu_clock": 800e6},
     "rpi5": {
         "gpu_busy": 55,
         "power_VDD_CORE": 9.761,
@@ -91,20 +100,25 @@ DEFAULTS = {
         "power_uncore": 3,
         "power_BAT0": 78.5,
         "temp_x86_pkg_temp": 66,
-        "temp_iwlwifi_1": None,
     },
 }
-TOTAL_WATTS = {"jetson-nano": 6.551, "jetson-orin": 14.596, "qcs605": 2.535, "rpi5": 10.8, "x86": 78.5}
+TOTAL_WATTS = {
+    "jetson-nano": 6.551,
+    "jetson-orin": 14.596,
+    "jetson-thor": 62,
+    "qcs605": 2.535,
+    "rpi5": 10.8,
+    "x86": 78.5,
+}
 BY_NAME = {
     "imx8mp": {"npu_wrapped": 24, "gpu_wrapped": 0, "npu_clock": 1e9},
     "jetson-orin": {"npu_dla0_awake": 100, "npu_dla1_awake": 0},
     "rb5": {"gpu_awake": 100, "dsp_slpi_awake": None},
     "rpi5": {"gpu_render_busy": 15, "gpu_bin_busy": 2},
     "stm32mp25": {"npu_busy": 97, "npu_clock": 799.98e6},
-    "x86": {"gpu_i915_render_busy": 25, "gpu_i915_video_busy": 10},
+    "x86": {"gpu_i915_render_busy": 25, "gpu_i915_video_busy": 10, "temp_iwlwifi_1": None},
 }
 KGSL = "board/sys/class/kgsl/kgsl-3d0"
-ON_BOARD = ("--root", "board", "-r", "none", "--no-symbols")
 REMOVED = None
 OLD_GALCORE_IDLE = "Start: 1 ns\nEnd: 9 ns\nOn: 6 ns\nOff: 2 ns\nIdle: 0 ns\nSuspend: 0 ns\n"
 
@@ -125,17 +139,9 @@ def while_advancing(board, *flags, seconds=1.2):
     return report()
 
 
-def means(summary, names):
-    return {name: by_name(summary["counters"])[name]["mean"] for name in names}
-
-
 def close_to(expected):
     """Counters are moved on by the test, which can be late."""
     return {name: value and pytest.approx(value, rel=0.08) for name, value in expected.items()}
-
-
-def listing():
-    return by_name(json.loads(pyagent("--root", "board", "--print", "counters", "--json").stdout))
 
 
 @pytest.mark.parametrize("name", DEFAULTS)
@@ -197,6 +203,32 @@ def test_exynos_and_sysmon():
     expected = {"gpu_busy": 42, "gpu_clock": 572e6, "dsp_cdsp_clock": 1171.2e6}
     expected |= {"dsp_cdsp_capacity": 50, "dsp_cdsp_hvx_capacity": 58, "dsp_cdsp_hmx_capacity": 31}
     assert means(capture(*ON_BOARD, "--app", "sleep", 0.1), expected) == expected
+
+
+def test_sysmon_of_an_older_driver():
+    text = "\nsysMon stats:\n\nCore clock: 768000\n\nPower Stats:\n\n0: Core Clock = 384000, Active Time = 5\n"
+    text += "1: Core Clock = 1200000, Active Time = 9\n\nQ6 load:\n\nAverage Q6 load in KCPS = 300000\n"
+    write_tree("board", {"sys/kernel/debug/sysmon_subsystem_stats/master_cdsp_stats": text})
+    expected = {"dsp_cdsp_capacity": 25, "dsp_cdsp_clock": 768e6}
+    assert means(capture(*ON_BOARD, "--app", "sleep", 0.1), expected) == expected
+
+
+@pytest.mark.parametrize("node", ["hailo_chardev/hailo0", "hailo1x/h1x-0"])
+@pytest.mark.parametrize(("state", "expected"), [("D0", 100), ("D3hot", 0), ("unknown", None)])
+def test_a_hailo_says_only_whether_it_is_powered(node, state, expected):
+    write_tree("board", {f"sys/class/{node}/device/power_state": f"{state}\n"})
+    assert means(capture(*ON_BOARD, "--app", "true"), ["npu_awake"]) == {"npu_awake": expected}
+    assert "hailortcli monitor" in listing()["npu_busy"]["reason"]
+
+
+@pytest.mark.parametrize(("flags", "expected"), [((), 71), (("-DSILENT",), None)])
+def test_thors_load_is_a_default_only_where_its_gpu_never_sleeps(build, flags, expected):
+    library = build("libnvidia-ml.so.1", "-shared", "-fPIC", *flags, source="nvml.c")
+    boards.lay_out("jetson-thor")
+    assert not listing()["gpu_busy"]["default"]
+    Path("board/sys/class/drm/card1/device/power/control").write_text("on\n")
+    summary = capture(*ON_BOARD, "--app", "true", env={**os.environ, "LD_LIBRARY_PATH": os.path.dirname(library)})
+    assert means(summary, ["gpu_busy"]) == {"gpu_busy": expected}
 
 
 @pytest.mark.parametrize(("flags", "expected"), [((), 12.5), (("-DSILENT",), None)])

@@ -5,8 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from support import DATA, write_tree
+from support import DATA, by_name, pyagent, write_tree
 
+ON_BOARD = ("--root", "board", "-r", "none", "--no-symbols")
 NUMBER = re.compile(r"(?<![\w.-])(0x[0-9a-f]+|\d[\d,]*)(?![\w.])")
 
 
@@ -23,6 +24,14 @@ def lay_out(name, root="board"):
     write_tree(root, {"bin/vcgencmd": f'#!/bin/sh\ncase "$1" in\n{cases}esac\n'})
     os.chmod(f"{root}/bin/vcgencmd", 0o755)
     return board
+
+
+def listing():
+    return by_name(json.loads(pyagent("--root", "board", "--print", "counters", "--json").stdout))
+
+
+def means(summary, names):
+    return {name: by_name(summary["counters"])[name]["mean"] for name in names}
 
 
 def overwrite(path, text):

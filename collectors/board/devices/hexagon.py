@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyagent.collectors.base import Gap
-from pyagent.collectors.board.device import Candidate, Device
+from pyagent.collectors.board.devices.device import Candidate, Device
 from pyagent.collectors.board.kinds import SLEEP_TIME, SPOT, WINDOW, Sleep
 from pyagent.collectors.board.sensor import Sensor, compatible, number_in
 from pyagent.linux._ffi import ffi
@@ -33,9 +33,9 @@ def find_dsps(root: str) -> Iterator[Device]:
             wakes = "each read is a call that runs on the DSP"
             sensor = Sensor(SPOT, [LIBRARY], dict, 0.1, by_name=wakes, reader=_Profiler(library))
             candidates.append(Candidate(_ALL_FIGURES, sensor))
-        if os.path.lexists(path := root + SYSMON.format(name)):
+        if os.path.lexists(sysmon := root + SYSMON.format(name)):
             figures = _ALL_FIGURES if name == "cdsp" else ("capacity", "clock")
-            candidates.append(Candidate(figures, Sensor(WINDOW, [path], parse_sysmon, 0.05)))
+            candidates.append(Candidate(figures, Sensor(WINDOW, [sysmon], parse_sysmon, 0.05)))
         paths = [root + pattern.format(name) for pattern in SLEEP_FILES]
         awake = [Sensor(SLEEP_TIME, [path], _sleep) for path in paths if os.path.lexists(path)]
         if name.upper().encode() in master_stats.split() or (name == "cdsp" and os.path.lexists(root + MASTER_STATS)):
@@ -61,7 +61,7 @@ def _master_sleep(name: str, text: bytes) -> Sleep | Gap:
 
 
 def parse_sysmon(text: bytes) -> dict[str, float]:
-    """Any section may be missing."""
+    """Any section may be missing. Older drivers leave the unit out of their labels."""
     figures: dict[str, float] = {}
     for unit in ("hvx", "hmx"):
         with contextlib.suppress(ValueError):
@@ -69,9 +69,9 @@ def parse_sysmon(text: bytes) -> dict[str, float]:
                 rb"%s utilization in percentage = (\d+)" % unit.upper().encode(), text
             )
     with contextlib.suppress(ValueError):
-        figures["clock"] = 1000 * number_in(rb"^Core clock\(KHz\):\s*(\d+)", text)
+        figures["clock"] = 1000 * number_in(rb"^Core clock(?:\(KHz\))?:\s*(\d+)", text)
     with contextlib.suppress(ValueError, ZeroDivisionError):
-        top_khz = max(map(int, re.findall(rb"Core Clock\(KHz\)\s*:\s*(\d+)", text)))
+        top_khz = max(map(int, re.findall(rb"Core Clock(?:\(KHz\))?\s*[:=]\s*(\d+)", text)))
         figures["capacity"] = 100 * number_in(rb"Q6 load in KCPS = (\d+)", text) / top_khz
     return figures
 

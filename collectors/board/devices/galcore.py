@@ -5,13 +5,15 @@ import math
 import re
 from collections.abc import Iterator
 
-from pyagent.collectors.board.device import Candidate, Device
+from pyagent.collectors.board.devices.device import Candidate, Device
 from pyagent.collectors.board.kinds import RATIO, RESETS, SPOT, Fraction
 from pyagent.collectors.board.sensor import Sensor, compatible, find, number_in
 from pyagent.linux.files import read_bytes, read_text
 
 DEBUGFS = "/sys/kernel/debug/gc"
 
+# The models of 2D cores have only three digits, and are left out.
+_CORE_AND_MODEL_DIGIT = re.compile(r"gpu\s*:\s*(\d+)\s+model\s*:\s*(\d)\w{3}\b")
 _KIND_BY_MODEL_DIGIT = {"8": "npu", "9": "npu"}
 _WAKES = "a read powers every core on"
 _WRAPS = "NXP's driver overflows, so that {} wraps at about 43 %; npu_awake is an upper bound"
@@ -20,9 +22,7 @@ _WRAPS = "NXP's driver overflows, so that {} wraps at about 43 %; npu_awake is a
 def find_cores(root: str) -> Iterator[Device]:
     folder, is_stm32 = root + DEBUGFS, "st,stm32" in compatible(root)
     npu_folders = find(root, "/sys/bus/platform/devices/*.vipsi")
-    listed = re.findall(
-        r"gpu\s*:\s*(\d+)\s+model\s*:\s*(\d)\w{3}\b", read_text(f"{folder}/info")
-    )  # 2D cores have 3 digits
+    listed = _CORE_AND_MODEL_DIGIT.findall(read_text(f"{folder}/info"))
     cores = {int(core): _KIND_BY_MODEL_DIGIT.get(digit, "gpu") for core, digit in listed}
     if not cores and (npu_folders or find(root, f"{DEBUGFS}/idle") or "st,stm32mp25" in compatible(root)):
         cores = {0: "gpu", 1: "npu"} if npu_folders else {0: "npu" if is_stm32 else "gpu"}
@@ -37,7 +37,7 @@ def find_cores(root: str) -> Iterator[Device]:
             wraps = _WRAPS.format(f"{folder}/load")
             candidates.append(Candidate(["busy"], load._replace(missing=wraps)))
             candidates.append(Candidate(["wrapped"], load._replace(period_s=0.5, note=f"Not a measurement: {wraps}.")))
-        if core == 0:  # the file covers no other
+        if core == 0:  # the idle file covers no other core
             candidates.append(Candidate(["awake"], _idle(f"{folder}/idle")._replace(note=note)))
         yield Device(kind, f"core{core}", candidates, npu_folders[0] if kind == "npu" and npu_folders else "")
 

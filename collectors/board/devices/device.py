@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pyagent.collectors.board.kinds import BUSY_TIME, GAUGE
 from pyagent.collectors.board.sensor import Sensor, scaled
+from pyagent.collectors.board.sleep import may_sleep
 from pyagent.linux.files import read_text
 
 
@@ -29,7 +30,15 @@ class Device:
 
 
 def driver_of(folder: str) -> str:
-    found = re.search(r"^DRIVER=(\S+)", read_text(f"{folder}/uevent"), re.MULTILINE)
+    return _uevent(folder, "DRIVER")
+
+
+def pci_slot_of(folder: str) -> str:
+    return _uevent(folder, "PCI_SLOT_NAME")
+
+
+def _uevent(folder: str, key: str) -> str:
+    found = re.search(rf"^{key}=(\S+)", read_text(f"{folder}/uevent"), re.MULTILINE)
     return found[1] if found else ""
 
 
@@ -41,8 +50,7 @@ def runtime_pm(folder: str) -> Iterator[Candidate]:
     """The last resort. It means nothing for a device that is never suspended."""
     power = f"{folder}/power"
     if folder and os.path.exists(f"{power}/runtime_active_time"):
-        is_managed = read_text(f"{power}/runtime_status") != "unsupported" and read_text(f"{power}/control") != "on"
-        missing = "" if is_managed else f"the device is never suspended; write auto to {power}/control"
+        missing = "" if may_sleep(folder) else f"the device is never suspended; write auto to {power}/control"
         note = "Each job also keeps it powered for its driver's suspend delay."
         sensor = Sensor(BUSY_TIME, [f"{power}/runtime_active_time"], scaled(1e6), 0.05, note=note, missing=missing)
         yield Candidate(["awake"], sensor)
