@@ -1,6 +1,7 @@
 """`--print`: what this machine offers."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ from pyagent.terminal.table import table
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 from pyagent.wire.xml.configuration import build_configuration
+
+log = logging.getLogger(__name__)
 
 
 def print_listings(options: Options, inventory: Inventory) -> None:
@@ -26,6 +29,8 @@ def print_listings(options: Options, inventory: Inventory) -> None:
     wanted = [name.strip().lower() for name in (options.print or "").split(",")]
     if unknown := [name for name in wanted if name not in listings]:
         raise Failure(f"--print {unknown[0]} is not supported; choose from {', '.join(listings)}")
+    for problem in inventory.problems:
+        log.warning("%s", problem)
     for name in wanted:
         sys.stdout.buffer.write(listings[name]())
 

@@ -87,7 +87,8 @@ class Family:
             if stat := stat_of(pid):
                 return self._judge(stat)
             self._learn_births()
-            self._list_processes()
+            if pid not in self._remembered:
+                self._list_processes()
             if memory := self._remembered.get(pid):
                 return memory.belongs
             # It came and went unseen. Without perf, all that can be known is whether the program has had such a child.

@@ -49,7 +49,8 @@ def newest_pid() -> bytes:
 
 def stat_of(pid: int) -> Stat | None:
     """None for a process that is gone."""
-    if not (fields := read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()):
+    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields or (fields[0] == b"X" and int(fields[17]) <= 1):  # X: its parent is just reaping it
         return None
     return Stat(
         Process(int(fields[19]) * TICK_NS, pid),

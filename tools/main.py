@@ -1,5 +1,7 @@
 """`pyagent`: picks the command, imports only that, and turns expected failures into a message and a status."""
 
+import contextlib
+import errno
 import gc
 import importlib
 import io
@@ -7,31 +9,51 @@ import os
 import sys
 from typing import NoReturn
 
-from pyagent.wire.errors import Failure
+from pyagent.wire.errors import Failure, explain
 from pyagent.wire.text import printable
 
 HOST_COMMANDS = ("discover", "record", "view", "report", "export", "explain", "daq")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
 def main() -> NoReturn:
     # Start-up is most of the agent's cost. So: no collecting while modules load, and no unloading at exit.
     gc.disable()
+    _fill_closed_streams()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a launched program gets the environment as it was at our own exec
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status = 0
     try:
-        _run(sys.argv[1:])
-        print(end="", flush=True)
+        try:
+            _run(sys.argv[1:])
+        finally:
+            print(end="", flush=True)
     except Failure as error:
-        print(f"pyagent: {printable(str(error))}", file=sys.stderr)
-        status = 1
+        status = _complain(str(error))
     except KeyboardInterrupt:
         status = _INTERRUPTED
     except BrokenPipeError:
         status = _BROKEN_PIPE
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        status = _complain(f"cannot write {error.filename or 'the output'}: {explain(error)}")
     os._exit(status)
+
+
+def _complain(message: str) -> int:
+    with contextlib.suppress(OSError):
+        print(f"pyagent: {printable(message)}", file=sys.stderr, flush=True)
+    return 1
+
+
+def _fill_closed_streams() -> None:
+    """Or a file or socket of ours would get a stream's number. These close on exec: a program finds them closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115  # it gets the lowest free number, for good
 
 
 def _run(arguments: list[str]) -> None:

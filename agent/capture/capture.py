@@ -7,12 +7,13 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 from pyagent.agent.capture import targets
 from pyagent.agent.capture.inventory import Inventory, Selection
 from pyagent.agent.capture.isolation import Collectors
 from pyagent.agent.capture.launch import Program
+from pyagent.agent.capture.life import Life, Parting
 from pyagent.agent.capture.outbox import Outbox, Sink
 from pyagent.agent.capture.usage import UsageMeter
 from pyagent.agent.options import Options
@@ -21,12 +22,11 @@ from pyagent.collectors.base import Recipient, Run, Sampling, now_ns
 from pyagent.collectors.cpus import core_name, hardware_name
 from pyagent.collectors.family import Family
 from pyagent.collectors.polling.poller import Poller
-from pyagent.linux.files import read_text
 from pyagent.wire.data.frames import AGENT_ATTRIBUTE, Frame, Summary, build_frame
 from pyagent.wire.errors import Failure, explain
 from pyagent.wire.notes import CodeFile, Usage
 from pyagent.wire.stream import Message, Response
-from pyagent.wire.text import describe_exit, describe_losses, printable
+from pyagent.wire.text import describe_losses
 from pyagent.wire.version import VERSION
 from pyagent.wire.xml import documents
 from pyagent.wire.xml.session import Session
@@ -35,8 +35,6 @@ _LAZY_FLUSH_S = 0.5  # also the most that kill -9 can cost
 _IDLE_STRETCH_S = 0.3
 _FLUSH_LIMITS_S = (0.01, 1.0)
 _WAIT_PROCESS_POLL_S = 0.02
-_STRAGGLERS_S = 0.3  # for helpers that end because the program did, such as Python's resource tracker
-_MOST_NAMES = 3
 
 log = logging.getLogger(__name__)
 
@@ -65,16 +63,12 @@ class Capture:
             raise Failure("there is nothing to profile: the session needs a capture_command, or start with -S yes")
         self._loop = asyncio.get_running_loop()
         self._stop_wanted = asyncio.Event()
-        self._interrupted: asyncio.Future[None] = self._loop.create_future()
-        self._program_was_told = False
-        self._after_the_capture: Literal["end", "wait", "leave"] = "end"  # what becomes of a launched program
-        self._has_ended_early = False
-        self._error: Exception | None = None  # the first of our own, which `run` raises in the end
+        self._early_end = ""  # its cause
+        self._error: Failure | None = None  # the first of our own, which `run` raises in the end
         self._sink_has_failed = False
         self._launched_ns = 0
         self._is_flowing = False
         self._summary_frames: list[bytes] = []
-        self._program: Program | None = None
         self._last_usage: Usage | None = None
         self._outbox = Outbox()
         self._poller = Poller(self._outbox, options.poll_rate)
@@ -90,6 +84,7 @@ class Capture:
         )
         self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined=not options.output)
         self._collectors = Collectors(self._run, selection.by_collector)
+        self._life = Life(self._run, session, self._note_early_end)
         self._usage = UsageMeter(self._run, None)
         self.set_live_rates([session.live_rate_ms])
 
@@ -103,31 +98,33 @@ class Capture:
 
     def interrupt(self, cause: str, from_terminal: bool = False) -> None:
         """Ends the capture from outside. That is early if it has an end of its own: its targets' exit, or a time."""
-        self._program_was_told |= from_terminal
+        self._life.interrupt(from_terminal)
         has_targets = bool(self._command or self._run.pids) and self._session.stop_on_exit is not False
         if (has_targets or self._session.duration_s) and not self.is_ending:
             self._note_early_end(cause)
-        if not self._interrupted.done():
-            self._interrupted.set_result(None)
         self.stop()
 
     def abandon(self, cause: str) -> None:
         """Ends the capture for a trouble of our own. A launched program runs to its end, and `run` waits for that."""
         if not self.is_ending:
-            self._after_the_capture = "wait"
+            self._life.parting = Parting.WAIT
         self._note_early_end(cause)
         self.stop()
 
     def _fail(self, error: Exception) -> None:
         """An agent that serves clients has to be free for the next, so it leaves the program and does not wait."""
-        self._error = self._error or error
-        self.abandon(f"the agent failed: {explain(error)}")
-        if self._after_the_capture == "wait" and not self._options.output:
-            self._after_the_capture = "leave"
+        cause = f"the agent failed: {explain(error)}"
+        if self._error is None:
+            self._error = error if isinstance(error, Failure) else Failure(cause)
+            if not isinstance(error, Failure | OSError):
+                log.error("this is a bug in pyagent", exc_info=error)
+        self.abandon(cause)
+        if self._life.parting is Parting.WAIT and not self._options.output:
+            self._life.parting = Parting.LEAVE
 
     def _note_early_end(self, cause: str) -> None:
-        if not self._has_ended_early:
-            self._has_ended_early = True
+        if not self._early_end:
+            self._early_end = cause
             self._outbox.note({"type": "ended_early", "cause": cause})
 
     def track_mapped_files(self) -> None:
@@ -227,18 +224,16 @@ class Capture:
     async def _begin(self) -> None:
         for text in self._inventory.warnings(self._selection, self._options.is_system_wide):
             self._outbox.warn(text)
-        if self._command is not None:
-            self._program = Program(self._command, self._inherited)
-        if self._program is None or self._run.pids:
-            self._run.family = Family(self._run.pids, self._program.reaper_pid if self._program else None)
+        if self._command is None:
+            self._run.family = Family(self._run.pids)
         else:
-            self._run.family = self._program.family
-        if self._program is not None:
-            await self._program.hold()
-            self._run.launched_pid = self._program.pid
+            self._life.program = program = Program(self._command, self._inherited)
+            self._run.family = Family(self._run.pids, program.reaper_pid) if self._run.pids else program.family
+            await program.hold()
+            self._run.launched_pid = program.pid
         await asyncio.to_thread(self._collectors.prepare)
         self._send_summary()
-        self._usage = UsageMeter(self._run, self._program)
+        self._usage = UsageMeter(self._run, self._life.program)
         self._usage.begin()
         await self._collectors.start()
         await self._poller.start(self._run.origin_ns)
@@ -246,14 +241,14 @@ class Capture:
         log.debug("capturing %s", ", ".join(choice.name for choice in self._selection.choices.values()))
 
     async def _launch(self) -> None:
-        if self._program is None and not self._options.tool:
+        if self._life.program is None and not self._options.tool:
             return
         if any(each.counter.wants_idle_baseline for each in self._selection.chosen):
             await asyncio.sleep(_IDLE_STRETCH_S)
         self._launched_ns = self._elapsed_ns()
         self._outbox.note({"type": "launched", "time_ns": self._launched_ns})
-        if self._program is not None:
-            await self._program.release()
+        if self._life.program is not None:
+            await self._life.program.release()
         self._collectors.launch()
 
     def _send_summary(self) -> None:
@@ -317,49 +312,17 @@ class Capture:
             return
         if is_exact:
             self._usage.look()
-        note = self._usage.note(self._run.origin_ns, is_exact)
-        if is_exact or self._last_usage is None or {**self._last_usage, "time_ns": 0} != {**note, "time_ns": 0}:
+        self._pass_on_usage(self._usage.note(self._run.origin_ns, is_exact), even_if_same=is_exact)
+
+    def _pass_on_usage(self, note: Usage, even_if_same: bool = False) -> None:
+        if even_if_same or self._last_usage is None or {**self._last_usage, "time_ns": 0} != {**note, "time_ns": 0}:
             self._last_usage = note
             self._outbox.note(note)
 
     async def _stop_with_the_targets(self) -> None:
         with self._catching():
-            if not self._run.family.has_targets:
-                return
-            await asyncio.gather(*map(self._follow_attached, self._run.pids), self._follow_launched())
-            if self._session.stop_on_exit is False:
-                return
-            deadline = self._loop.time() + _STRAGGLERS_S
-            while (left := self._run.family.living()) and self._loop.time() < deadline:
-                await asyncio.sleep(_WAIT_PROCESS_POLL_S)
-            if left and not self.is_ending:
-                self._leave_running([process.pid for process in left])
-            self.stop()
-
-    async def _follow_launched(self) -> None:
-        if self._program is not None:
-            await self._program.wait()
-            if not self._program.status.done():
-                raise Failure(f"the process that waits for {self._program.name} was killed")
-
-    async def _follow_attached(self, pid: int) -> None:
-        """A gate cannot see the status of a process that we attached to, so a bad end is an early one."""
-        status = await targets.wait_for_exit(pid)
-        self._usage.look()  # its parent may not have reaped it yet
-        if status:
-            self._note_early_end(f"process {pid} {describe_exit(status, ended_by_agent=False)}")
-        elif status is None and self._session.duration_s and self._session.stop_on_exit is not False:
-            self._note_early_end(f"process {pid} ended before the time was up")
-
-    def _leave_running(self, pids: list[int]) -> None:
-        names = [f"{printable(read_text(f'/proc/{pid}/comm'))} ({pid})" for pid in pids[:_MOST_NAMES]]
-        who = ", ".join(names) + (f" and {len(pids) - _MOST_NAMES} more" if len(pids) > _MOST_NAMES else "")
-        self._after_the_capture = "leave"
-        self._outbox.warn(
-            f"the program exited, but its descendants still run and are left running: {who}. "
-            "To capture them too, give -x no, and end the capture with -t or Ctrl-C"
-        )
-        self._note_early_end("the program exited while its descendants still ran; -x no captures them")
+            if await self._life.until_targets_end(on_exit=self._usage.look):  # before a parent reaps its account
+                self.stop()
 
     async def _end(self) -> None:
         try:
@@ -373,40 +336,12 @@ class Capture:
                 await self._collectors.stop()
             self._outbox.note({"type": "stopped", "duration_ns": self._run.end_ns - self._run.origin_ns})
             self._outbox.flush()
-            if self._program is not None:
-                await self._part_with(self._program)
+            await self._life.part(self._time_left_s(), self._early_end)
+            if self._life.parting is Parting.END and self._last_usage is not None:
+                self._pass_on_usage(self._usage.with_latest_peak(self._last_usage))
         finally:
-            if self._program is not None:
-                self._program.let_go()
+            if self._life.program is not None:
+                self._life.program.let_go()
             self._outbox.close()
         if self._outbox.total_lost:
             log.warning("lost: %s", describe_losses(self._outbox.lost))
-
-    async def _part_with(self, program: Program) -> None:
-        if not program.was_released:
-            await program.end(already_told=False)
-            return
-        if self._after_the_capture == "end":
-            await program.end(self._program_was_told)
-            if self._last_usage and (note := self._usage.with_latest_peak(self._last_usage)) != self._last_usage:
-                self._outbox.note(note)
-        elif self._after_the_capture == "wait" and not await self._ends_by_itself(program):
-            await program.end(self._program_was_told)
-        if program.status.done():
-            status = program.status.result()
-            log.info("%s %s", program.name, describe_exit(status, program.was_signalled))
-            self._outbox.note({"type": "app_exit", "status": status, "ended_by_agent": program.was_signalled})
-        else:
-            log.warning("%s is left running, as process %d", program.name, program.pid)
-
-    async def _ends_by_itself(self, program: Program) -> bool:
-        """False if the time limit or a signal comes first."""
-        ends: list[asyncio.Future[Any]] = [program.reaper_has_ended]
-        if self._session.stop_on_exit is not False:
-            ends.append(program.status)
-        if not any(end.done() for end in ends):
-            cause = f" ({explain(self._error)})" if self._error else ""
-            log.warning("the capture has stopped%s, and %s runs on to its end", cause, program.name)
-        first = asyncio.FIRST_COMPLETED
-        await asyncio.wait([*ends, self._interrupted], timeout=self._time_left_s(), return_when=first)
-        return any(end.done() for end in ends) and not self._interrupted.done()

@@ -1,5 +1,6 @@
 """The counters of all collectors together, and a choice among them."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from pyagent.collectors.registry import BUILT_IN, plug_ins
 from pyagent.wire import catalogue
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.data.frames import FIRST_COUNTER_KEY
-from pyagent.wire.errors import explain
+from pyagent.wire.errors import Failure, explain
 from pyagent.wire.xml import documents
 from pyagent.wire.xml.configuration import Choice, suggestion
 
@@ -46,13 +47,16 @@ class Inventory:
         self._declared = {counter.name.lower(): counter for counter in board.declared}
         self._replace_catalogue = replace_catalogue
         self._described: list[Counter] = []
-        for kind in (*BUILT_IN, *more):
-            self._add(kind(board))
-        for plug_in in plug_ins():
+        self.problems: list[str] = []
+        kinds: list[Callable[[Board], Collector]] = [*BUILT_IN, *more, *plug_ins()]
+        for kind in kinds:
             try:
-                self._add(plug_in(board))
+                self._add(kind(board))
             except Exception as error:
-                log.warning("the collector %s failed: %s", plug_in.__name__, explain(error))
+                if isinstance(error, Failure) and kind not in plug_ins():  # something for the user to put right
+                    raise
+                log.debug("in a collector", exc_info=True)
+                self.problems.append(f"{_name_of(kind)} failed: {explain(error)}")
         self.catalogue = catalogue.merge([] if replace_catalogue else self._described, board.declared)
 
     def _add(self, collector: Collector) -> None:
@@ -78,7 +82,13 @@ class Inventory:
         return [Choice(offer.counter.name, offer.default_event) for offer in available]
 
     def limitations(self, system_wide: bool) -> list[str]:
-        return [text for collector in self.collectors if (text := collector.limitation(system_wide))]
+        texts = list(self.problems)
+        for collector in self.collectors:
+            try:
+                texts.append(collector.limitation(system_wide))
+            except Exception as error:
+                texts.append(f"{type(collector).__name__} failed: {explain(error)}")
+        return list(filter(None, texts))
 
     def events_xml(self) -> bytes:
         return catalogue.build_events(self.catalogue)
@@ -112,6 +122,10 @@ class Inventory:
 
 
 _UNKNOWN = "no such counter on this machine"
+
+
+def _name_of(kind: Callable[[Board], Collector]) -> str:
+    return (kind.func if isinstance(kind, functools.partial) else kind).__name__
 
 
 def _why_not(entry: _Entry | None, choice: Choice) -> str:

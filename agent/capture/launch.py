@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import marshal
+import mmap
 import os
 import pwd
 import signal
@@ -20,7 +21,7 @@ from pyagent.wire.errors import Failure, explain
 
 _GRACE_S = 3
 _REAPER = os.path.join(os.path.dirname(__file__), "reaper.py")
-_EXEC_GROWTH_BYTES = 1 << 20  # what the held process may still touch between telling its size and its exec
+_EXEC_GROWTH_BYTES = 256 * mmap.PAGESIZE  # what the held process may still touch after telling its size
 
 
 class CommandLine(NamedTuple):
@@ -184,8 +185,9 @@ def _start_reaper(channel: int, inherited: Inherited) -> subprocess.Popen[bytes]
         adopt_orphans()
         os.set_inheritable(channel, True)
 
+    flags = "-IS" if sys.flags.ignore_environment else "-S"
     # Descriptors that the agent was given are for the program, and the agent's own close on exec.
-    return subprocess.Popen([sys.executable, "-IS", _REAPER, str(channel)], close_fds=False, preexec_fn=prepare)
+    return subprocess.Popen([sys.executable, flags, _REAPER, str(channel)], close_fds=False, preexec_fn=prepare)
 
 
 def _orders(command: CommandLine, inherited: Inherited, blocked_signals: Iterable[int]) -> bytes:

@@ -14,12 +14,13 @@ _LAUNCHED_PERIOD_S, _ATTACHED_PERIOD_S = 0.5, 0.1
 _FIRST_PERIOD_S = 0.02  # it doubles from here, so that a short program is seen too
 _MOST_OF_THE_TIME = 0.005
 _TOLERANCE = 0.03
+_MOST_ATTEMPTS = 20
 
 
 class _Account(NamedTuple):
     own_ns: int
     reaped_ns: int  # of the children that it has waited for
-    running_threads: int  # at most this many CPUs can add to it
+    threads: int  # at most this many CPUs can add to it
 
     @property
     def total_ns(self) -> int:
@@ -40,17 +41,17 @@ class UsageMeter:
         self._reaper_ns = 0
         self._departed_ns = 0  # of those whose time went to nobody whom we follow
         self._unknown_ns = 0  # the most that they may have used unseen, without perf
-        self._start_ns = self._total_ns = self._steady_total_ns = self._perf_ns = 0
-        self._looked_ns = self._steady_ns = 0  # the last look, and the last at which nobody was just going
-        self._earlier_peaks: dict[Process, int] = {}
+        self._start_ns = 0
+        self._looked_ns = self._total_ns = self._perf_ns = 0  # at the last look
+        self._earlier_peaks: set[int] = set()  # by size alone, since a child shows its parent's between vfork and exec
         self._peak_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def begin(self) -> None:
         """Just before the perf events are enabled, while a launched program is still held."""
+        processes = self._look_at_cpu_time()
         if self._run.pids:
-            self._earlier_peaks = {each: peak_and_resident_bytes(each.pid)[0] for each in self._run.family.processes()}
-        self._look_at_cpu_time(self._run.family.processes())
+            self._earlier_peaks = {peak_and_resident_bytes(process.pid)[0] for process in processes}
         self._start_ns = self._total_ns
 
     def keep_looking(self, period_s: float = _FIRST_PERIOD_S) -> None:
@@ -69,15 +70,9 @@ class UsageMeter:
             self._timer.cancel()
 
     def look(self, may_be_stale: bool = False) -> None:
-        processes = self._run.family.processes(may_be_stale)
-        if not self._look_at_cpu_time(processes):
-            self._look_at_cpu_time(processes := self._run.family.processes())
-        for process in processes:
+        for process in self._look_at_cpu_time(may_be_stale):
             peak, resident = peak_and_resident_bytes(process.pid)
-            if peak != self._earlier_peaks.get(process):  # it has passed its earlier peak, or has made an exec
-                self._earlier_peaks.pop(process, None)
-                resident = peak
-            self._peak_bytes = max(self._peak_bytes, resident)
+            self._peak_bytes = max(self._peak_bytes, resident if peak in self._earlier_peaks else peak)
 
     def note(self, origin_ns: int, is_exact: bool = False) -> Usage:
         """As of the last look. `is_exact` also asks perf, which interrupts the program for a moment."""
@@ -100,35 +95,40 @@ class UsageMeter:
             note["peak_rss_bytes"] = peak_bytes
         return note
 
-    def _look_at_cpu_time(self, processes: list[Process]) -> bool:
-        """False if one went meanwhile. Parents are read first, so that a child is never counted twice."""
-        before, accounts, is_steady = self._accounts, {}, True
-        reaper_ns = max(self._reaper_ns, self._program.reaped_cpu_ns() if self._program else 0)
-        for process in processes:
-            own_ns, stat = cpu_ns_of(process.pid), stat_of(process.pid)
-            if own_ns is not None and stat is not None and stat.process == process:
-                accounts[process] = _Account(own_ns, stat.reaped_cpu_ns, stat.threads)
-            else:
-                is_steady = False
-                accounts[process] = before.get(process, _Account(0, 0, 0))
-        gone = [account for process, account in before.items() if process not in accounts]
-        passed_on = [reaper_ns - self._reaper_ns]
-        passed_on += (each.reaped_ns - before[key].reaped_ns for key, each in accounts.items() if key in before)
-        missing_ns = sum(account.total_ns for account in gone) - sum(passed_on)
-        rounding_ns = 2 * TICK_NS * sum(map(bool, passed_on))
-        has_departures = bool(gone) and missing_ns > rounding_ns
-        self._departed_ns += missing_ns * has_departures
-        total_ns = reaper_ns + self._departed_ns + sum(account.total_ns for account in accounts.values())
+    def _look_at_cpu_time(self, may_be_stale: bool = False) -> list[Process]:
+        """Returns the processes. If one ends meanwhile, its time may or may not be in its parent's, so begin again."""
+        for attempt in range(_MOST_ATTEMPTS):
+            processes = self._run.family.processes(may_be_stale and not attempt)
+            # Parents are read first, so that a child is never counted twice.
+            reaper_ns = max(self._reaper_ns, self._program.reaped_cpu_ns() if self._program else 0)
+            accounts = {process: account for process in processes if (account := _account_of(process))}
+            if not any(process in self._accounts and process not in accounts for process in processes):
+                self._add_up(accounts, reaper_ns)
+                break
+        return processes
 
-        time_ns, perf_ns = now_ns(), self._run.perf_cpu_ns() if self._run.pids and self._run.perf_cpu_ns else 0
-        if has_departures and perf_ns:
-            unseen_ns = max(0, (perf_ns - self._perf_ns) - (total_ns - self._steady_total_ns))
-            self._departed_ns += unseen_ns
-            total_ns += unseen_ns
-        elif has_departures and self._run.perf_cpu_ns is None:
-            self._unknown_ns += (time_ns - self._steady_ns) * sum(account.running_threads for account in gone)
-        self._accounts, self._reaper_ns, self._total_ns = accounts, reaper_ns, max(total_ns, self._total_ns)
-        self._looked_ns = time_ns
-        if is_steady:
-            self._perf_ns, self._steady_ns, self._steady_total_ns = perf_ns, time_ns, total_ns
-        return is_steady
+    def _add_up(self, accounts: dict[Process, _Account], reaper_ns: int) -> None:
+        run, before = self._run, self._accounts
+        time_ns, perf_ns = now_ns(), run.perf_cpu_ns() if run.pids and run.perf_cpu_ns else 0
+        total_ns = reaper_ns + self._departed_ns + sum(account.total_ns for account in accounts.values())
+        gone = [account for process, account in before.items() if process not in accounts]
+        inherited_ns = [each.reaped_ns - before[key].reaped_ns for key, each in accounts.items() if key in before]
+        inherited_ns += [reaper_ns - self._reaper_ns] if self._program else []
+        missing_ns = sum(account.total_ns for account in gone) - sum(inherited_ns)
+        rounding_ns = 2 * TICK_NS * max(sum(map(bool, inherited_ns)), bool(inherited_ns))
+        if gone and missing_ns > rounding_ns:
+            if perf_ns:
+                missing_ns = max(missing_ns, (perf_ns - self._perf_ns) - (total_ns - self._total_ns))
+            elif run.perf_cpu_ns is None:
+                self._unknown_ns += (time_ns - self._looked_ns) * sum(account.threads for account in gone)
+            self._departed_ns += missing_ns
+            total_ns += missing_ns
+        self._accounts, self._reaper_ns = accounts, reaper_ns
+        self._looked_ns, self._total_ns, self._perf_ns = time_ns, max(total_ns, self._total_ns), perf_ns
+
+
+def _account_of(process: Process) -> _Account | None:
+    own_ns, stat = cpu_ns_of(process.pid), stat_of(process.pid)
+    if own_ns is None or stat is None or stat.process != process:
+        return None
+    return _Account(own_ns, stat.reaped_cpu_ns, stat.threads)

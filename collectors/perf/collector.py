@@ -85,8 +85,8 @@ class PerfCollector(Collector):
             self._open_trackers(self._trackers, self._events.places)
         for name, gap in self._events.refused.items():
             run.output.warn(f"{name} is not captured: {gap.reason}")
-        if sampling.inherit == "yes" and not sampling.system_wide:
-            run.perf_cpu_ns = self._events.running_ns
+        if sampling.inherit != "no" and not sampling.system_wide:
+            run.perf_cpu_ns = (self._trackers or self._events).running_ns
         self._kallsyms = self._read_kallsyms()
         if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
             run.poll(self._events, counting, Pace())

@@ -43,7 +43,7 @@ class EventLayout:
         self._cpus = cpus
         self.formats: dict[str, bytes] = {}
         self.traces_switches = sampling.system_wide and not (
-            access.no_kernel or tracefs.why_missing(tracefs_folder, SCHED_SWITCH)
+            access.no_kernel or access.no_payloads or tracefs.why_missing(tracefs_folder, SCHED_SWITCH)
         )
         self._flags = 0
         self._sample_type = _EVERY_SAMPLE

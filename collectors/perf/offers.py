@@ -57,7 +57,7 @@ def perf_offers(board: Board, access: Access, pmus: Sequence[Pmu], tracefs_folde
             offer = Offer(counter, f"tracepoint {tracepoint}", without(tracepoint))
             yield PerfOffer(offer, tracepoint=tracepoint, cpus=pmu.cluster.cpus)
     yield _derived("Linux_cpu_wait_contention", "CPU wait", "Contention", access.no_perf)
-    yield _derived("Linux_cpu_wait_io", "CPU wait", "I/O", without(SCHED_SWITCH), default=False)
+    yield _derived("Linux_cpu_wait_io", "CPU wait", "I/O", without(SCHED_SWITCH) or access.no_payloads, default=False)
 
     for software in Software:
         if software != Software.DUMMY:

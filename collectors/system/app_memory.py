@@ -1,13 +1,15 @@
 """The memory of the profiled program and its descendants."""
 
+import itertools
 import os
 import re
+import time
 from collections.abc import Iterable, Sequence
 
 from pyagent.collectors.base import Chosen, Collector, Gap, Offer, Pace, Readings, Run, now_ns
 from pyagent.collectors.vendor.memory_rows import MEMORY_ROWS
 from pyagent.linux.files import read_bytes
-from pyagent.linux.processes import is_alive
+from pyagent.linux.processes import folder_of, resident_bytes
 from pyagent.wire.catalogue import Counter
 
 _COUNTERS = {
@@ -16,9 +18,12 @@ _COUNTERS = {
 }
 _NOT_DUE: Readings = dict.fromkeys(counter.name for counter in _COUNTERS.values())
 _LINE = re.compile(rf"^({'|'.join(_COUNTERS)}): +(\d+) kB", re.MULTILINE)
-# A read walks the program's page tables and holds up its mmap calls, so it is rare, and rarer still if it is long.
+_UNREADABLE = Gap("its smaps cannot be read; try sudo")
+# A read of smaps walks the program's page tables and holds up its mmap calls. So it is made once a second, or sooner if
+# the resident size, which costs the program nothing to read, has moved. All reads share one budget of time.
 _PERIOD_NS = 950_000_000
-_MOST_OF_THE_TIME = 0.01
+_MOVE_SHARE, _LEAST_MOVE_BYTES = 0.05, 1 << 20
+_MOST_OF_THE_TIME, _MOST_SAVED_UP_NS = 0.01, 20_000_000
 
 
 class AppMemoryCollector(Collector):
@@ -29,33 +34,47 @@ class AppMemoryCollector(Collector):
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         if chosen:
             self._family = run.family
-            # Until its exec a launched program is a copy of the agent.
-            self._due_ns = 0 if run.launched_pid is None else 1 << 63
+            self._is_launched = run.launched_pid is None  # before its exec, it is not yet the program
+            self._read_ns = self._affordable_ns = 0
+            self._resident: dict[int, int] = {}  # at the last read
             run.poll(self, chosen, Pace(period_s=0.1))
 
     def launch(self) -> None:
-        self._due_ns = now_ns()
+        self._is_launched = True
 
-    def read(self) -> dict[int, bytes]:
-        if (began_ns := now_ns()) < self._due_ns:
-            return {}
-        texts = {pid: self._smaps(pid) for pid in self._family.members()}
-        self._due_ns = began_ns + max(_PERIOD_NS, round((now_ns() - began_ns) / _MOST_OF_THE_TIME))
-        return {pid: text for pid, text in texts.items() if text or is_alive(pid)}
+    def read(self) -> list[bytes]:
+        """The smaps of each process, or nothing if no read is due."""
+        if not self._is_launched or (began_ns := now_ns()) < self._affordable_ns:
+            return []
+        began_cpu_ns, texts = time.thread_time_ns(), []
+        pids = (process.pid for process in self._family.processes(may_be_stale=True))
+        resident = {pid: size for pid in pids if (size := resident_bytes(pid))}
+        if began_ns >= self._read_ns + _PERIOD_NS or self._has_moved(resident):
+            self._read_ns, self._resident = began_ns, resident
+            texts = [text for pid in resident if (text := self._smaps(pid)) or resident_bytes(pid)]
+        saved_up_since_ns = max(self._affordable_ns, began_ns - round(_MOST_SAVED_UP_NS / _MOST_OF_THE_TIME))
+        self._affordable_ns = saved_up_since_ns + round((time.thread_time_ns() - began_cpu_ns) / _MOST_OF_THE_TIME)
+        return texts
+
+    def _has_moved(self, resident: dict[int, int]) -> bool:
+        before = self._resident
+        moved = sum(abs(resident.get(pid, 0) - before.get(pid, 0)) for pid in resident.keys() | before.keys())
+        return moved >= max(_LEAST_MOVE_BYTES, _MOVE_SHARE * sum(before.values()))
 
     def _smaps(self, pid: int) -> bytes:
         folder = f"{self.board.root}/proc/{pid}"
-        folder = folder if os.path.exists(folder) else f"/proc/{pid}"
+        if not (self.board.root and os.path.exists(folder)):
+            folder = folder_of(pid)
         return read_bytes(f"{folder}/smaps_rollup") or read_bytes(f"{folder}/smaps")  # no rollup before Linux 4.14
 
-    def interpret(self, texts: dict[int, bytes], time_ns: int, is_last: bool) -> Readings:
+    def interpret(self, texts: list[bytes], time_ns: int, is_last: bool) -> Readings:
         if not texts:
             return _NOT_DUE
         totals = dict.fromkeys(_NOT_DUE, 0)
-        lines = [line for text in texts.values() for line in _LINE.findall(text.decode(errors="replace"))]
-        if not lines:
-            return dict.fromkeys(totals, Gap("its smaps cannot be read; try sudo"))
-        for key, kib in lines:
+        by_process = [_LINE.findall(text.decode(errors="replace")) for text in texts]
+        if not all(by_process):  # the sum of the others would be a wrong figure
+            return dict.fromkeys(totals, _UNREADABLE)
+        for key, kib in itertools.chain.from_iterable(by_process):
             totals[_COUNTERS[key].name] += int(kib) << 10
         return totals
 

@@ -50,6 +50,12 @@ def test_help_and_version():
     assert "950" in pyagent("-v").stdout
 
 
+@pytest.mark.parametrize("command", [["report", DATA / "gatord/app.apc"], ["--print", "counters"], ["-h"]])
+def test_output_that_cannot_be_written_gets_one_line(command):
+    (line,) = failure(*command, before=["sh", "-c", 'exec "$@" >/dev/full', "sh"]).splitlines()
+    assert line == "pyagent: cannot write the output: No space left on device"
+
+
 def test_print():
     offered = by_name(json.loads(pyagent("--print", "counters", "--json").stdout))
     assert offered["cpu_busy"].items() >= {"unit": "%", "source": "/proc/stat", "available": True}.items()

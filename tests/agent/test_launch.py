@@ -2,12 +2,15 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
+from journal import early_end
 from support import PYAGENT, capture, failure, pyagent, report, session_xml, wait_for, wait_for_data
 
 from pyagent.linux.processes import is_alive
@@ -26,6 +29,27 @@ def test_environment_signals_limits_and_streams_are_untouched(before):
     profiled = pyagent("-o", "x.apc", "--app", "sh", "-c", SURROUNDINGS, before=before, **options)
     assert profiled.stdout == alone.stdout
     assert "e" in profiled.stderr.splitlines()
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&-", "<&- 2>&-", ">&- 2>&-", "<&- >&- 2>&-"])
+def test_closed_streams_stay_closed_and_hold_nothing_of_ours(closing):
+    look = """
+        for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && open="$open $n"; done; echo $open > open
+        agent=$(cut -d' ' -f4 /proc/$PPID/stat); readlink /proc/$agent/fd/[012] > agents
+    """
+    before = ["sh", "-c", f'exec "$@" {closing}', "sh"]
+    assert capture("--app", "sh", "-c", look, before=before, input="")["app_exit"] == 0
+    is_closed = [each in closing.split() for each in ("<&-", ">&-", "2>&-")]
+    assert Path("open").read_text().split() == [str(fd) for fd in range(3) if not is_closed[fd]]
+    assert [target == "/dev/null" for target in Path("agents").read_text().split()] == is_closed
+
+
+def test_a_pipe_that_the_program_closes_is_not_held_by_its_reaper(spawn):
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", "sleep", 60)
+    wait_for_data(size=0)
+    (reaper,) = psutil.Process(agent.pid).children()
+    assert reaper.num_fds() <= 2
+    assert reaper.cwd() == "/"
 
 
 def test_a_signal_is_shown_and_stored():
@@ -49,6 +73,41 @@ def test_the_time_limit_ends_the_program_and_its_children():
     summary = capture("-t", 0.5, "--app", "sh", "-c", "sleep 60 & echo $! > child; wait")
     assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (-signal.SIGTERM, True, True)
     assert not is_alive(int(Path("child").read_text()))
+
+
+def test_the_time_limit_ends_orphans_and_daemons(work):
+    stubborn = shlex.quote('trap "" TERM; echo $$ > stubborn; exec sleep 60')
+    script = f"(sleep 60 & echo $! > orphan); (setsid sh -c {stubborn} &); sleep 60"
+    capture("-t", 0.5, "--app", "sh", "-c", script)
+    assert not any(is_alive(int(Path(name).read_text())) for name in ("orphan", "stubborn"))
+
+
+def test_an_orphan_that_ends_leaves_no_zombie():
+    script = "(true & echo $! > orphan); while kill -0 $(cat orphan); do sleep 0.01; done"
+    assert capture("-t", 20, "--app", "sh", "-c", script)["app_exit"] == 0
+
+
+@pytest.mark.parametrize("how", ["--app", "--pid"])
+def test_descendants_that_outlive_the_program_are_left_running_and_named(work, spawn, how):
+    command = [work, "await", "go", "daemon", 0, "name", "server", "await", "end", "touch", "ended"]
+    target = command if how == "--app" else [spawn(*command).pid]
+    with open("log", "w") as log:
+        agent = spawn(PYAGENT, "-o", "x.apc", how, *target, stderr=log)
+    wait_for_data(size=0)
+    Path("go").touch()
+    try:
+        assert agent.wait(30) == 0
+    finally:
+        Path("end").touch()
+    wait_for(Path("ended").exists)
+    (line,) = [line for line in Path("log").read_text().splitlines() if "-x no" in line]
+    assert "server" in line
+    assert "descendants" in early_end()
+
+
+def test_a_helper_that_ends_with_the_program_is_no_early_end():
+    capture("--app", sys.executable, "-c", "from multiprocessing import resource_tracker as t; t.ensure_running()")
+    assert early_end() is None
 
 
 def test_the_capture_may_outlast_the_program():

@@ -1,10 +1,13 @@
 """Local captures of known work, against the kernel's real perf."""
 
 import os
+import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from support import (
     AS_NOBODY,
@@ -24,10 +27,14 @@ from support import (
     write_tree,
 )
 
+from pyagent.collectors.base import Sampling
 from pyagent.collectors.cpus import find_clusters
+from pyagent.collectors.perf.event import Access
+from pyagent.collectors.perf.layout import EventLayout
 from pyagent.collectors.perf.pmu import Pmu
 from pyagent.linux.libc import syscall_number
 from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, Attrs, Frame, parse_frame
+from pyagent.wire.data.perf import Flag, Sample
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -114,6 +121,45 @@ def test_attaching_follows_new_threads_and_ends_with_the_process(work, spawn, ho
 def test_inherit_modes(work, mode, sees_thread):
     summary = capture("-I", mode, "--app", work, "burn", 50, "thread", 500)
     assert (share(summary, "in_thread", "total") > 0.5) == sees_thread
+
+
+@pytest.mark.parametrize("mode", ["yes", "poll"])
+def test_children_that_exec_have_their_names(work, mode):
+    shutil.copy(work, "second")
+    summary = capture("-I", mode, "--app", "sh", "-c", f"{work} burn 400 | ./second thread 400")
+    burning = {each["module"]: each["self"] for each in summary["functions"] if each["name"] == "burn"}
+    assert burning.keys() == {"work", "second"}
+    assert sum(burning.values()) > 0.85 * summary["samples"]
+    assert {"work", "worker"} <= by_name(summary["threads"]).keys()
+
+
+def test_a_process_whose_first_thread_has_ended(work, spawn):
+    target = spawn(work, "hold", 64, "handover", 0, "touch", "ready", "burn", 60_000)
+    wait_for(lambda: Path("ready").exists() and psutil.Process(target.pid).status() == "zombie")
+    summary = capture("-t", 0.5, "--pid", target.pid)
+    assert share(summary, "burn") > 0.85
+    assert by_name(summary["counters"])["app_pss"]["max"] > 64 << 20
+    assert not summary["gaps"]
+
+
+def test_without_the_right_to_payloads_the_whole_system_has_switch_records():
+    sampling = Sampling(
+        1009, True, system_wide=True, exclude_kernel=False, off_cpu=False, inherit="yes", ring_pages=None
+    )
+    access = Access("", "", "", no_payloads="kernel.perf_event_paranoid is 0", build_ids=True)
+    write_tree("tracefs", {"events/sched/sched_switch/format": "ID: 1\n"})
+    leader = EventLayout(sampling, access, "tracefs", [0], launched=False).plan([])[0].attrs[0]
+    assert leader.flags & Flag.CONTEXT_SWITCH
+    assert not leader.sample_type & Sample.RAW
+
+
+def test_only_the_privileged_may_read_payloads():
+    require(
+        int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) >= 0, "kernel.perf_event_paranoid of 0 or more"
+    )
+    ask = [sys.executable, "-c", "from pyagent.collectors.perf.event import *; print(probe_access(0).no_payloads)"]
+    assert subprocess.check_output(ask, text=True) == "\n"
+    assert "sudo" in subprocess.check_output([*AS_NOBODY, *ask], text=True)
 
 
 def test_a_program_of_one_millisecond_keeps_its_last_records(work):

@@ -5,16 +5,26 @@
  *   sleep MS, faults PAGES, getppid CALLS, pingpong ROUNDS, name TEXT, touch FILE, await FILE, exit STATUS
  *   library PATH   load PATH, call its entry() for 150 ms, unload it
  *   jit MS         run generated code that /tmp/perf-PID.map names
+ *   hold MIB       make that much memory resident, until the step free 0
+ *   children N     N children in turn, each of which burns 2 ms
+ *   child STEPS    run the next STEPS steps in a child, and wait for it. With vfork, the child execs to run them
+ *   daemon 0       the program exits, and a grandchild in a session of its own takes the remaining steps
+ *   exec 0         take the remaining steps in a new image
+ *   handover 0     the first thread ends, and another takes the remaining steps
+ *   unwaited 0     ignore SIGCHLD, so that the kernel keeps no account of children
+ *   account FILE   append what getrusage says of it and its children: CPU seconds, switches, peak bytes
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -66,7 +76,32 @@ static void jit(long ms) {
         ((void (*)(void))code)();
 }
 
+static double seconds(struct timeval time) { return time.tv_sec + time.tv_usec / 1e6; }
+
+static void account(const char *path) {
+    struct rusage own, children;
+    FILE *file = fopen(path, "a");
+    getrusage(RUSAGE_SELF, &own);
+    getrusage(RUSAGE_CHILDREN, &children);
+    fprintf(file, "%f %ld %ld\n",
+            seconds(own.ru_utime) + seconds(own.ru_stime) + seconds(children.ru_utime) + seconds(children.ru_stime),
+            own.ru_nvcsw + own.ru_nivcsw + children.ru_nvcsw + children.ru_nivcsw,
+            1024 * (own.ru_maxrss > children.ru_maxrss ? own.ru_maxrss : children.ru_maxrss));
+    fclose(file);
+}
+
+int main(int argc, char **argv);
+
+/* `argv` starts one before the first step. */
+void *remaining_steps(void *argv) {
+    int count = 0;
+    while (((char **)argv)[count]) count++;
+    exit(main(count, argv));
+}
+
 int main(int argc, char **argv) {
+    char *held = NULL;
+    long held_bytes = 0;
     for (int i = 1; i + 1 < argc; i += 2) {
         const char *step = argv[i], *text = argv[i + 1];
         long amount = atol(text);
@@ -91,6 +126,33 @@ int main(int argc, char **argv) {
                 _exit(0);
             }
             wait(NULL);
+        }
+        if (!strcmp(step, "account")) account(text);
+        if (!strcmp(step, "unwaited")) signal(SIGCHLD, SIG_IGN);
+        if (!strcmp(step, "free")) munmap(held, held_bytes);
+        if (!strcmp(step, "hold"))
+            held = mmap(NULL, held_bytes = amount << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        if (!strcmp(step, "daemon") && (fork() || setsid() < 0 || fork())) _exit(0);
+        if (!strcmp(step, "exec")) execv("/proc/self/exe", argv + i + 1);
+        if (!strcmp(step, "handover")) {
+            pthread_t thread;
+            pthread_create(&thread, NULL, remaining_steps, argv + i + 1);
+            pthread_exit(NULL);
+        }
+        while (!strcmp(step, "children") && amount--) {
+            if (fork() == 0) {
+                in_child(2);
+                _exit(0);
+            }
+            wait(NULL);
+        }
+        if (!strcmp(step, "child") || !strcmp(step, "vfork")) {
+            char *steps[64] = {argv[0]};
+            memcpy(steps + 1, argv + i + 2, 2 * amount * sizeof *steps);
+            if (!strcmp(step, "child") && fork() == 0) remaining_steps(steps);
+            if (!strcmp(step, "vfork") && vfork() == 0) _exit(execv("/proc/self/exe", steps));
+            wait(NULL);
+            i += 2 * amount;
         }
         if (!strcmp(step, "faults")) {
             long page = getpagesize();

@@ -1,0 +1,111 @@
+"""The life of a capture's targets: how they end, and what becomes of a launched program when the capture does."""
+
+import asyncio
+import enum
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from pyagent.agent.capture.launch import Program
+from pyagent.agent.capture.targets import wait_for_exit
+from pyagent.collectors.base import Run
+from pyagent.linux.files import read_text
+from pyagent.linux.processes import Process
+from pyagent.wire.errors import Failure
+from pyagent.wire.text import describe_exit, printable
+from pyagent.wire.xml.session import Session
+
+_STRAGGLERS_S = 0.3  # for helpers that end because the program did, such as Python's resource tracker
+_STRAGGLERS_POLL_S = 0.02
+_MOST_NAMES = 3
+
+log = logging.getLogger(__name__)
+
+
+class Parting(enum.Enum):
+    """What the agent does with a launched program and its descendants once the capture has stopped."""
+
+    END = enum.auto()
+    WAIT = enum.auto()
+    LEAVE = enum.auto()
+
+
+class Life:
+    def __init__(self, run: Run, session: Session, note_early_end: Callable[[str], None]) -> None:
+        self.program: Program | None = None
+        self.parting = Parting.END
+        self._run = run
+        self._stops_on_exit = session.stop_on_exit is not False
+        self._has_time_limit = bool(session.duration_s)
+        self._note_early_end = note_early_end
+        self._loop = asyncio.get_running_loop()
+        self._interrupted: asyncio.Future[None] = self._loop.create_future()
+        self._program_was_told = False
+
+    def interrupt(self, from_terminal: bool) -> None:
+        self._program_was_told |= from_terminal
+        if not self._interrupted.done():
+            self._interrupted.set_result(None)
+
+    async def until_targets_end(self, on_exit: Callable[[], None]) -> bool:
+        """Whether the capture ends with them. `on_exit` is called at once for each attached process."""
+        if not self._run.family.has_targets:
+            return False
+        await asyncio.gather(self._follow_launched(), *(self._follow_attached(pid, on_exit) for pid in self._run.pids))
+        if self._stops_on_exit:
+            deadline = self._loop.time() + _STRAGGLERS_S
+            while (left := self._run.family.living()) and self._loop.time() < deadline:
+                await asyncio.sleep(_STRAGGLERS_POLL_S)
+            if left:
+                self._leave_running(left)
+        return self._stops_on_exit
+
+    async def _follow_launched(self) -> None:
+        if self.program is not None:
+            await self.program.wait()
+            if not self.program.status.done():
+                raise Failure(f"the process that waits for {self.program.name} was killed")
+
+    async def _follow_attached(self, pid: int, on_exit: Callable[[], None]) -> None:
+        """A gate cannot see the status of a process that we attached to, so a bad end is an early one."""
+        status = await wait_for_exit(pid)
+        on_exit()
+        if status:
+            self._note_early_end(f"process {pid} {describe_exit(status, ended_by_agent=False)}")
+        elif status is None and self._has_time_limit and self._stops_on_exit:
+            self._note_early_end(f"process {pid} ended before the time was up")
+
+    def _leave_running(self, left: list[Process]) -> None:
+        names = [f"{printable(read_text(f'/proc/{pid}/comm'))} ({pid})" for _, pid in left[:_MOST_NAMES]]
+        who = ", ".join(names) + (f" and {len(left) - _MOST_NAMES} more" if len(left) > _MOST_NAMES else "")
+        self.parting = Parting.LEAVE
+        self._run.output.warn(
+            f"the program exited, but its descendants still run and are left running: {who}. "
+            "To capture them too, give -x no, and end the capture with -t or Ctrl-C"
+        )
+        self._note_early_end("the program exited while its descendants still ran")
+
+    async def part(self, time_left_s: float | None, trouble: str) -> None:
+        """After the capture has stopped. `trouble` is what stopped it, if it is to wait."""
+        if (program := self.program) is None:
+            return
+        if not program.was_released:
+            await program.end(already_told=False)
+            return
+        is_waited_for = self.parting is Parting.WAIT
+        if self.parting is Parting.END or (is_waited_for and not await self._wait(program, time_left_s, trouble)):
+            await program.end(self._program_was_told)
+        if program.status.done():
+            status = program.status.result()
+            log.info("%s %s", program.name, describe_exit(status, program.was_signalled))
+            self._run.output.note({"type": "app_exit", "status": status, "ended_by_agent": program.was_signalled})
+        else:
+            log.warning("%s is left running, as process %d", program.name, program.pid)
+
+    async def _wait(self, program: Program, time_left_s: float | None, trouble: str) -> bool:
+        """Whether it ended by itself, before the time limit or a signal."""
+        ends: list[asyncio.Future[Any]] = [program.reaper_has_ended, *([program.status] if self._stops_on_exit else [])]
+        if not any(end.done() for end in ends):
+            log.warning("the capture has stopped (%s), and %s runs on to its end", trouble, program.name)
+        await asyncio.wait([*ends, self._interrupted], timeout=time_left_s, return_when=asyncio.FIRST_COMPLETED)
+        return any(end.done() for end in ends) and not self._interrupted.done()

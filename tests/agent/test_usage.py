@@ -1,0 +1,158 @@
+"""CPU time, switches and peak memory, against what getrusage tells the program itself."""
+
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from journal import notes
+from support import PYAGENT, by_name, capture, pyagent, report, wait_for, wait_for_data
+
+pytestmark = pytest.mark.usefixtures("root")
+
+MIB = 1 << 20
+NAPS = ["sleep", 1] * 20
+PROGRAMS = {
+    "threads": ["thread", 200, "hold", 40, "free", 0, *NAPS, "thread", 200],
+    "short children": ["children", 200, "child", 1, "hold", 40],
+    "exec": ["hold", 40, "burn", 200, "exec", 0, *NAPS, "burn", 200],
+    "vfork": ["burn", 100, "vfork", 2, "hold", 40, "burn", 300, *NAPS],
+    "switches": ["hold", 40, "free", 0, "burn", 300, "pingpong", 10_000],
+    "first thread ends": ["burn", 200, "handover", 0, "hold", 40, *NAPS, "burn", 200],
+}
+
+
+def truth():
+    """CPU seconds, switches and peak bytes, over all who gave an account."""
+    accounts = [line.split() for line in Path("account").read_text().splitlines()]
+    cpu_s, switches, peaks = zip(*(map(float, account) for account in accounts), strict=True)
+    return sum(cpu_s), sum(switches), max(peaks)
+
+
+def measured():
+    usage = notes("usage")[-1]
+    return usage["cpu_ns"] / 1e9 if "cpu_ns" in usage else None, usage.get("peak_rss_bytes")
+
+
+def assert_agrees(exits=3, slack_s=0):
+    """perf lets go of a process as it exits, so it misses the last switch, and perhaps a preemption just before."""
+    (cpu_s, peak_bytes), (true_cpu_s, true_switches, true_peak_bytes) = measured(), truth()
+    assert cpu_s == pytest.approx(true_cpu_s, rel=0.03, abs=slack_s)
+    assert peak_bytes == pytest.approx(true_peak_bytes, abs=MIB)
+    if exits is not None:
+        assert 0.97 * true_switches - 2 * exits - 5 <= report()["context_switches"] <= 1.03 * true_switches + 10
+
+
+def attach(spawn, target, *flags, before=(), is_reaped=True):
+    """Its parent reaps it at once, as a shell does. It waits for `go`."""
+    if is_reaped:
+        threading.Thread(target=target.wait).start()
+    agent = spawn(*before, PYAGENT, "-o", "x.apc", *flags, "--pid", target.pid)
+    wait_for_data(size=0)
+    Path("go").touch()
+    assert agent.wait(30) == 0
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_launched_program(work, name):
+    pyagent("-o", "x.apc", "--app", work, *PROGRAMS[name], "account", "account")
+    assert_agrees(exits=200 if name == "short children" else 3)
+
+
+def test_a_daemon(work):
+    steps = ["burn", 200, "account", "account", "daemon", 0, "hold", 40, "free", 0, "burn", 200, "account", "account"]
+    agent = subprocess.Popen([PYAGENT, "-o", "x.apc", "-x", "no", "-t", "30", "--app", work, *map(str, steps)])
+    wait_for(lambda: Path("account").exists() and Path("account").read_text().count("\n") == 2)
+    agent.terminate()
+    agent.wait(30)
+    assert_agrees()
+
+
+def test_without_perf_and_whatever_the_counters(work, build):
+    no_perf = build("no-perf", source="no_perf.c")
+    steps = [*PROGRAMS["short children"], "account", "account"]
+    pyagent("-o", "x.apc", "-C", "cpu_busy", "--app", work, *steps, before=[no_perf])
+    assert_agrees(exits=None)
+
+
+def test_a_program_that_the_time_limit_ends(work, spawn):
+    steps = [*PROGRAMS["short children"], "account", "account", "sleep", 60_000]
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", work, *steps)
+    wait_for(lambda: Path("account").exists() and Path("account").read_text())
+    agent.terminate()
+    agent.wait(30)
+    assert_agrees(exits=200, slack_s=0.021)  # /proc has a living parent's account of its children in ticks
+
+
+@pytest.mark.parametrize("has_perf", [False, True])
+def test_children_that_end_between_two_looks_are_counted_once(work, build, has_perf):
+    steps = ["child", 1, "burn", 300, "sleep", 700, "child", 1, "sleep", 600, "hold", 40, "account", "account"]
+    before = [] if has_perf else [build("no-perf", source="no_perf.c")]
+    pyagent("-o", "x.apc", "--app", work, *steps, before=before)
+    assert_agrees(exits=None)
+
+
+def test_children_that_nobody_waits_for(work):
+    steps = ["unwaited", 0, *["child", 2, "burn", 30, "account", "account"] * 12, "account", "account"]
+    pyagent("-o", "x.apc", "--app", work, *steps)
+    assert measured()[0] == pytest.approx(truth()[0], rel=0.05)
+
+
+def test_a_small_program_is_not_charged_the_agents_size(work):
+    pyagent("-o", "x.apc", "--app", "true")
+    cpu_s, peak_bytes = measured()
+    assert cpu_s < 0.01
+    assert peak_bytes is None or peak_bytes < 3 * MIB
+    pyagent("-o", "x.apc", "--app", work, "sleep", 200)
+    assert measured()[1] < 3 * MIB
+    pyagent("-o", "x.apc", "--app", work, "hold", 10)
+    assert 10 * MIB < measured()[1] < 13 * MIB
+
+
+@pytest.mark.parametrize("name", ["threads", "short children", "vfork"])
+def test_an_attached_program_counts_from_the_attachment(work, spawn, name):
+    early = ["hold", 100, "free", 0, "burn", 200, "touch", "ready", "await", "go", "account", "before"]
+    target = spawn(work, *early, *PROGRAMS[name], "hold", 40, "sleep", 400, "burn", 50, "account", "account")
+    wait_for(Path("ready").exists)
+    attach(spawn, target)
+    cpu_s, peak_bytes = measured()
+    assert cpu_s == pytest.approx(truth()[0] - float(Path("before").read_text().split()[0]), rel=0.03, abs=0.02)
+    assert 40 * MIB < peak_bytes < 44 * MIB
+
+
+def test_a_new_peak_of_an_attached_program_is_exact_however_short(work, spawn):
+    attach(spawn, spawn(work, "await", "go", "hold", 40, "free", 0, "sleep", 400, "account", "account"))
+    assert 40 * MIB < measured()[1] < 44 * MIB
+
+
+@pytest.mark.parametrize("is_reaped", [False, True])
+def test_an_attached_program_without_perf_has_the_right_cpu_time_or_none(work, spawn, build, is_reaped):
+    target = spawn(work, "await", "go", "children", 50, "burn", 300, "account", "account")
+    attach(spawn, target, before=[build("no-perf", source="no_perf.c")], is_reaped=is_reaped)
+    cpu_s = measured()[0]
+    assert (is_reaped and cpu_s is None) or cpu_s == pytest.approx(truth()[0], rel=0.03, abs=0.025)
+
+
+def test_the_whole_systems_cpu_time_is_not_the_programs(work):
+    pyagent("-o", "x.apc", "-S", "yes", "--app", work, "hold", 40)
+    cpu_s, peak_bytes = measured()
+    assert cpu_s is None
+    assert peak_bytes > 40 * MIB
+
+
+def test_one_who_joins_is_told_the_usage_so_far(daemon, spawn, work):
+    daemon("--app", work, "burn", 300, "touch", "burnt", "sleep", 60_000)
+    spawn(PYAGENT, "record", "localhost", "-o", "first.apc")
+    wait_for(Path("burnt").exists)
+    pyagent("record", "localhost", "-o", "x.apc", "-t", 0.2)
+    first, *_, last = notes("usage")
+    assert first["cpu_ns"] == pytest.approx(0.3e9, rel=0.03)
+    assert last["cpu_ns"] - first["cpu_ns"] < 0.005e9
+    assert last["time_ns"] - first["time_ns"] > 0.19e9
+
+
+def test_pss_follows_a_short_peak_and_an_orphan(work):
+    peak = capture("--app", work, "sleep", 200, "hold", 100, "sleep", 400, "free", 0, "sleep", 50)
+    orphan = capture("--app", "sh", "-c", f"sleep 0.2; ({work} hold 100 sleep 400 touch held &); {work} await held")
+    for summary in (peak, orphan):
+        assert by_name(summary["counters"])["app_pss"]["max"] == pytest.approx(100 * MIB, rel=0.06)
