@@ -1,16 +1,17 @@
 """`pyagent explain`: says what a vendor benchmark's saved output shows."""
 
+import itertools
 import json
+import sys
 from collections.abc import Iterator, Sequence
 
 from pyagent.terminal.arguments import Parser
-from pyagent.terminal.table import table
-from pyagent.terminal.units import in_units
-from pyagent.tools.vendor.explanation import Json, explain_file
-from pyagent.wire.text import printable
+from pyagent.tools.vendor.explanation import explain_file
+from pyagent.tools.vendor.readings import Readings
+from pyagent.tools.vendor.runs import Explanation
+from pyagent.tools.vendor.text import paragraphs
 
-_MOST_RUNS_SHOWN = 4
-_MOST_LAYERS_SHOWN = 15
+_READINGS_PER_WRITE = 200
 
 
 def build_parser() -> Parser:
@@ -21,59 +22,22 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = build_parser()
-    options = parser.parse_args(arguments)
+    options = build_parser().parse_args(arguments)
     explanation = explain_file(options.file)
-    print(json.dumps(explanation, indent=2) if options.json else "\n\n".join(_sections(explanation)))
+    if options.json:
+        sys.stdout.writelines(_json_pieces(explanation))
+    else:
+        print("\n\n".join(paragraphs(explanation)))
 
 
-def _sections(explanation: Json) -> Iterator[str]:
-    tool, runs = explanation["tool"], explanation["runs"]
-    if len(runs) > _MOST_RUNS_SHOWN and not runs[0]["timing"]:
-        yield f"{tool}: {len(runs):,} readings"
-        yield _over_all(runs)
-        yield from _verdict(runs[0])
+def _json_pieces(explanation: Explanation) -> Iterator[str]:
+    """A monitor's readings are written one to a line, so that a long log is never whole in memory."""
+    runs = explanation["runs"]
+    if not isinstance(runs, Readings):
+        yield json.dumps(explanation, indent=2) + "\n"
         return
-    for run in runs:
-        yield printable(f"{tool} on {run['runtime']}" if run["runtime"] else tool)
-        yield from _tables(run)
-        yield from _verdict(run)
-
-
-def _over_all(runs: Sequence[Json]) -> str:
-    values: dict[tuple[str, str], list[float]] = {}
-    for run in runs:
-        for name, figure in run["figures"].items():
-            values.setdefault((name, figure["unit"]), []).append(figure["value"])
-    rows = [
-        (name.replace("_", " "), *(in_units(value, unit) for value in (min(each), sum(each) / len(each), max(each))))
-        for (name, unit), each in values.items()
-    ]
-    return table(("<Figure", "Min", "Mean", "Max"), rows)
-
-
-def _tables(run: Json) -> Iterator[str]:
-    def spread(row: Json, unit: str) -> list[str]:
-        return [row["name"], *(in_units(row[column], unit) for column in ("min", "mean", "max"))]
-
-    if figures := run["figures"].items():
-        yield table(("<Figure", "Value"), [(name.replace("_", " "), in_units(**each)) for name, each in figures])
-    if run["timing"]:
-        yield table(("<Timing", "Min", "Mean", "Max"), [spread(row, row["unit"]) for row in run["timing"]])
-    if run["memory"]:
-        rows = [(*spread(row, "B"), row["meaning"] or "") for row in run["memory"]]
-        yield table(("<Memory", "Min", "Mean", "Max", "<Meaning"), rows)
-    if layers := sorted(run["layers"], key=lambda layer: -layer["value"])[:_MOST_LAYERS_SHOWN]:
-        rows = [(layer["name"], layer["runtime"] or "-", in_units(layer["value"], layer["unit"])) for layer in layers]
-        yield table(("<Slowest layers", "<Runtime", "Time"), rows)
-
-
-def _verdict(run: Json) -> Iterator[str]:
-    lines = list(run["notes"])
-    if fallback := run["fallback"]:
-        layers = f": {', '.join(fallback['layers'])}" if fallback["layers"] else ""
-        lines.insert(
-            0, f"CPU fallback: {fallback['verdict']}. {fallback['reason'][0].upper()}{fallback['reason'][1:]}{layers}."
-        )
-    if lines:
-        yield "\n".join(map(printable, lines))
+    separator, readings = f'{{"tool": {json.dumps(explanation["tool"])}, "runs": [\n', runs.as_json()
+    while batch := ",\n".join(itertools.islice(readings, _READINGS_PER_WRITE)):
+        yield separator + batch
+        separator = ",\n"
+    yield "\n]}\n"
