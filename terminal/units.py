@@ -1,6 +1,6 @@
-"""Numbers and names as people read them."""
+"""Numbers as people read them."""
 
-_MAX_NAME_CHARACTERS = 100
+_MOST_SECONDS = 999.5  # longer times are in minutes and hours
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
 _SCALED_UNITS = ("B", "Hz", "s", "W", "J", "V", "A")
 
@@ -8,15 +8,13 @@ _SCALED_UNITS = ("B", "Hz", "s", "W", "J", "V", "A")
 def in_units(value: float | None, unit: str) -> str:
     if value is None:
         return "-"
+    if unit == "s" and abs(value) >= _MOST_SECONDS:
+        minutes, seconds = divmod(round(abs(value)), 60)
+        parts = f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+        return "-" * (value < 0) + parts
     if unit in _SCALED_UNITS and value:
         factor, prefix = next((step for step in _PREFIXES if abs(value) >= step[0]), _PREFIXES[-1])
         if unit != "B" or factor >= 1:
             value, unit = value / factor, prefix + unit
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return f"{number} {unit}".rstrip()
-
-
-def function_name(name: str | None) -> str:
-    if name is None:
-        return "(no name)"
-    return name if len(name) <= _MAX_NAME_CHARACTERS else f"{name[: _MAX_NAME_CHARACTERS - 3]}..."

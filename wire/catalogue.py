@@ -1,7 +1,8 @@
 """events.xml: what each counter is called and how its values are to be read."""
 
 import collections
-import math
+import enum
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -18,7 +19,8 @@ ACCELERATOR_MEANINGS = {
 # A rail is the board's whole input, or is known to overlap no other separate rail, or neither.
 RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE = "pyagent_rail", "input", "separate"
 KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, SOURCE_ATTRIBUTE = "pyagent_kind", "pyagent_window_s", "pyagent_source"
-DAQ_KIND = "meter"
+DAQ_KIND, PROGRAM_KIND = "meter", "program"  # an external meter gives it; a profiled program sets it
+RAIL_COUNT_ATTRIBUTE = "pyagent_rail_count"  # of a separate rail: how many such the board has
 OPTIONAL_ATTRIBUTE = "pyagent_optional"  # having no values is normal for this counter
 
 _LONGEST_WINDOW_S = 86_400  # of a power or a load, which the report reckons with
@@ -27,6 +29,17 @@ _KINDS = ("delta", "incident", "absolute", "activity", "constant")
 _OWN_ATTRIBUTES = frozenset(
     ("counter", "title", "name", "units", "class", "multiplier", "description", "per_cpu", "event", "option_set")
 )
+
+
+class Role(enum.Enum):
+    """What a counter is to the report. Its name tells, by these patterns, so a user's own have roles too."""
+
+    CPU_LOAD = r"cpu_busy"
+    CPU_CLOCK = r".*_freq"
+    ACCELERATOR_LOAD = rf"(?P<device>(?:gpu|npu|dsp)(?:_.*)?)_(?P<figure>{'|'.join(ACCELERATOR_MEANINGS)})"
+    ACCELERATOR_CLOCK = r"(?P<device>(?:gpu|npu|dsp)(?:_.*)?)_(?P<figure>clock)"
+    PROGRAM_MEMORY = r"app_(?:pss|private_dirty|private_clean)"
+    OTHER = r"(?s).*"
 
 
 class Counter(NamedTuple):
@@ -57,19 +70,55 @@ class Counter(NamedTuple):
         return self.kind in ("delta", "incident")
 
     @property
+    def is_from_program(self) -> bool:
+        return self.attributes.get(KIND_ATTRIBUTE) == PROGRAM_KIND
+
+    @property
+    def is_from_meter(self) -> bool:
+        return self.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND
+
+    @property
+    def spans_reads(self) -> bool:
+        """Each value covers all the time since the one before, however long that is."""
+        return self.attributes.get(KIND_ATTRIBUTE) in ("counter", "resets")
+
+    @property
+    def window_s(self) -> float:
+        """The time that a value is a mean over, as far as its source says. Otherwise 0."""
+        return float(self.attributes.get(WINDOW_ATTRIBUTE, 0))
+
+    @property
+    def role(self) -> Role:
+        return (
+            Role.OTHER if self.is_from_program else next(role for role in Role if re.fullmatch(role.value, self.name))
+        )
+
+    @property
+    def accelerator(self) -> str:
+        """The GPU, NPU or DSP whose load or clock it is, such as "npu_dla0". Otherwise empty."""
+        return self._part_of_name("device")
+
+    @property
     def accelerator_meaning(self) -> str:
         """Either "busy", "capacity" or "awake" for the load of a GPU, NPU or DSP, and otherwise empty."""
-        kind, _, meaning = self.name.partition("_")
-        meaning = meaning.rpartition("_")[2]
-        return meaning if kind in ("gpu", "npu", "dsp") and meaning in ACCELERATOR_MEANINGS else ""
+        return self._part_of_name("figure") if self.role == Role.ACCELERATOR_LOAD else ""
+
+    def _part_of_name(self, part: str) -> str:
+        found = re.fullmatch(self.role.value, self.name)
+        return found.groupdict().get(part, "") if found else ""
+
+    @property
+    def is_power(self) -> bool:
+        return self.unit == "W" and not self.per_cpu
 
     @property
     def is_rail(self) -> bool:
-        return self.unit == "W" and not self.per_cpu and OPTIONAL_ATTRIBUTE not in self.attributes
+        """Power that is measured throughout, unlike that which a vendor's tool or the program reports."""
+        return self.is_power and OPTIONAL_ATTRIBUTE not in self.attributes and not self.is_from_program
 
     @property
     def wants_idle_baseline(self) -> bool:
-        return self.is_rail or (self.name.startswith("dsp_") and self.accelerator_meaning == "awake")
+        return self.is_rail or (self.accelerator_meaning == "awake" and self.accelerator.startswith("dsp"))
 
     @property
     def is_derived(self) -> bool:
@@ -168,9 +217,9 @@ def _parse_event(element: Element, category: Element) -> Counter:
             slot_set="" if name else category.get("counter_set", ""),
             attributes={key: value for key, value in given.items() if key not in _OWN_ATTRIBUTES},
         )
-        longest_s = _LONGEST_WINDOW_S if counter.unit == "W" or counter.accelerator_meaning else math.inf
-        if not 0 <= float(given.get(WINDOW_ATTRIBUTE, 0)) <= longest_s:
-            raise ValueError(f"{WINDOW_ATTRIBUTE} must be between 0 and {longest_s}")
+        is_too_long = counter.window_s > _LONGEST_WINDOW_S and (counter.unit == "W" or counter.accelerator_meaning)
+        if is_too_long or not counter.window_s >= 0:
+            raise ValueError(f"{WINDOW_ATTRIBUTE} must be between 0 and {_LONGEST_WINDOW_S}")
     except ValueError as error:
         raise WireError(f"the event {name or given.get('name')!r}: {error}") from None
     return counter

@@ -33,11 +33,12 @@ class Data(enum.Flag):
 
     SAMPLES = enum.auto()
     SWITCHES = enum.auto()
-    COUNTERS = enum.auto()
+    POLLED = enum.auto()
+    METER = enum.auto()
     ANNOTATIONS = enum.auto()
     INFERENCES = enum.auto()
     NONE = 0
-    ALL = SAMPLES | SWITCHES | COUNTERS | ANNOTATIONS | INFERENCES
+    ALL = SAMPLES | SWITCHES | POLLED | METER | ANNOTATIONS | INFERENCES
 
 
 class Loss(NamedTuple):
@@ -53,9 +54,9 @@ _USE_STREAMLINE = "pyagent does not read these; Streamline does"
 LOSSES: dict[Cause, Loss] = {
     "perf_records": Loss(Data.SAMPLES | Data.SWITCHES, "give a larger -Z or a lower -r, or use a faster disk"),
     "perf_throttles": Loss(Data.SAMPLES, "give a lower -r"),
-    "missed_ticks": Loss(Data.COUNTERS, "give a lower --poll-rate"),
-    "dropped_frames": Loss(Data.COUNTERS | Data.INFERENCES, "use a faster disk or network"),
-    "daq_samples": Loss(Data.COUNTERS),
+    "missed_ticks": Loss(Data.POLLED, "give a lower --poll-rate"),
+    "dropped_frames": Loss(Data.POLLED | Data.METER | Data.INFERENCES, "use a faster disk or network"),
+    "daq_samples": Loss(Data.METER),
     "armnn_socket_overflows": Loss(Data.INFERENCES, _SLOWER_INFERENCES),
     "armnn_inferences": Loss(Data.INFERENCES, _SLOWER_INFERENCES),
     "armnn_damaged_packets": Loss(Data.INFERENCES),

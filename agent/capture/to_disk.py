@@ -57,10 +57,12 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
 
 
 async def _add_names(writer: CaptureWriter, capture: Capture, roots: list[str]) -> None:
-    from pyagent.apc.folder.reader import SavedCapture
+    from pyagent.apc.folder.survey import survey
     from pyagent.apc.symbols.worker import find_names
+    from pyagent.terminal.progress import showing_progress
 
-    wanted = await asyncio.to_thread(lambda: SavedCapture(writer.path, only_perf=True).timeline.sampled_offsets())
+    with showing_progress():
+        wanted, _ = await asyncio.to_thread(survey, writer.path, with_losses=False)
     try:
         writer.note(await find_names(wanted, capture.mapped_files, roots))
     except Failure as error:

@@ -5,57 +5,71 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyagent.apc.decode.contents import Contents
-from pyagent.apc.decode.series import Series
-from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, Counter
+from pyagent.apc.analysis.counters import by_core
+from pyagent.apc.decode.columns import where
+from pyagent.apc.model.capture import Capture
+from pyagent.apc.model.stretches import Stretcher, Stretches
+from pyagent.wire.catalogue import Counter
+from pyagent.wire.data.words import Words
 
 _SHORTEST_INTERVAL_S = 1e-3  # a rate over less is noise
 
 
 class Curve(NamedTuple):
+    """A block of one curve."""
+
+    key: int
     counter: Counter
     core: int | None
-    series: Series
+    time_ns: Words
+    value: Any  # before the counter's multiplier
     previous_ns: int  # the time of the value before its first
+    holds: bool  # each value is a level that lasts until the next
+    stretches: Stretches | None  # for power, the time that each value stands for
 
     @property
     def unit(self) -> str:
         return self.counter.unit + "/s" * self.counter.is_growth
 
     @property
-    def is_meter(self) -> bool:
-        return self.counter.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND
-
-    @property
     def looks_back(self) -> bool:
         """Each value is a mean over the time before it."""
-        return self.counter.is_growth or self.counter.unit == "%" or (self.counter.is_rail and not self.is_meter)
-
-    def points(self) -> tuple[Any, Any]:
-        """Times, and values before the counter's multiplier."""
-        time_ns, value = self.series.time_ns, self.series.value
-        if not self.counter.is_growth:
-            return time_ns, value
-        last = np.flatnonzero(np.append(np.diff(time_ns), 1))  # of the values that share a time
-        intervals_s = np.maximum(np.diff(time_ns[last], prepend=self.previous_ns) / 1e9, _SHORTEST_INTERVAL_S)
-        return time_ns[last], np.diff(value.cumsum(dtype=np.float64)[last], prepend=0) / intervals_s
-
-
-def with_values(capture: Contents) -> Iterator[tuple[Counter, Series]]:
-    all_series = capture.timeline.series
-    yield from ((each, all_series[key]) for key, each in capture.described_counters().items() if key in all_series)
-    yield from capture.timeline.programs.counters
+        counter = self.counter
+        return not self.holds and (
+            counter.is_growth or counter.unit == "%" or (counter.is_rail and not counter.is_from_meter)
+        )
 
 
 class Curves:
-    """Of a whole capture, or of each new stretch of a live one."""
+    """Of a saved capture, or of each new step of a live one."""
 
-    def __init__(self) -> None:
-        self._last_ns: dict[tuple[str, int | None], int] = {}
+    def __init__(self, with_stretches: bool = False) -> None:
+        self._with_stretches = with_stretches
+        self._last_ns: dict[tuple[int, int | None], int] = {}
+        self._stretchers: dict[int, Stretcher] = {}
 
-    def of(self, capture: Contents) -> Iterator[Curve]:
-        for counter, whole in with_values(capture):
-            by_core: dict[Any, Series] = whole.by_core() if counter.per_cpu else {None: whole}
-            for core, series in by_core.items():
-                yield Curve(counter, core, series, self._last_ns.get((counter.name, core), 0))
-                self._last_ns[counter.name, core] = int(series.time_ns[-1])
+    def of(self, capture: Capture) -> Iterator[Curve]:
+        for key, block in capture.values_around():
+            counter, stretches = capture.counters[key], None
+            holds = not counter.is_growth and (counter.is_from_program or key in capture.facts.on_change_keys)
+            if self._with_stretches and counter.is_power and not counter.is_growth:
+                stretcher = self._stretchers.setdefault(key, Stretcher(counter))
+                stretches = stretcher.stretches(block, capture.usual_spacing_ns(key), capture.journal.gaps)
+            for core, series in by_core(block if counter.per_cpu else block._replace(core=None)):
+                previous_ns, time_ns, value = self._last_ns.get((key, core), 0), series.time_ns, series.value
+                self._last_ns[key, core] = int(time_ns[-1])
+                if counter.is_growth:
+                    time_ns, value = _as_rates(time_ns, value, previous_ns)
+                inside = slice(*np.searchsorted(time_ns, capture.selection[:2]).tolist())
+                if inside.start < inside.stop:
+                    previous_ns = int(time_ns[inside.start - 1]) if inside.start else previous_ns
+                    curve = Curve(
+                        key, counter, core, time_ns, value, previous_ns, holds, stretches and where(stretches, inside)
+                    )
+                    yield curve if inside.stop - inside.start == len(time_ns) else where(curve, inside)
+
+
+def _as_rates(time_ns: Words, growth: Words, previous_ns: int) -> tuple[Words, Any]:
+    last = np.flatnonzero(np.append(np.diff(time_ns), 1))  # of the values that share a time
+    intervals_s = np.maximum(np.diff(time_ns[last], prepend=previous_ns) / 1e9, _SHORTEST_INTERVAL_S)
+    return time_ns[last], np.diff(growth.cumsum(dtype=np.float64)[last], prepend=0) / intervals_s

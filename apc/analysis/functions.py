@@ -1,57 +1,105 @@
 """Samples, counted by function."""
 
-import collections
+import functools
+import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyagent.apc.decode.contents import Contents
-from pyagent.apc.decode.locations import SampleTable, stack_numbers
+from pyagent.apc.analysis.schema import Function
+from pyagent.apc.decode.blocks import Samples
+from pyagent.apc.decode.columns import Mask, distinct, sums_by
+from pyagent.apc.model.capture import Capture
 from pyagent.apc.symbols.names import Names, Symbol
 from pyagent.wire.data.words import Words
 
+NO_SYMBOL = -1
 
-class CallStacks(NamedTuple):
-    symbols: list[Symbol]
-    stacks: list[tuple[int, ...]]  # indexes into `symbols`, outermost first
-    of_sample: Words  # an index into `stacks`
+
+class CallStacks:
+    """The named stacks of one block of samples. Frames are indexes into `Profile.symbols`."""
+
+    def __init__(self, of_sample: Words, starts: Words, frames: Words) -> None:
+        self.of_sample = of_sample  # which stack each sample has
+        self.starts = starts  # of each stack's frames, and then their end
+        self.frames = frames  # innermost first
+        self.count = len(starts) - 1
+
+    @functools.cached_property
+    def innermost(self) -> Words:
+        """Of each stack, or NO_SYMBOL for an empty one."""
+        return np.where(np.diff(self.starts) > 0, np.append(self.frames, NO_SYMBOL)[self.starts[:-1]], NO_SYMBOL)
+
+    @functools.cached_property
+    def members(self) -> tuple[Words, Words]:
+        """Each pair of a stack and a function in it once, so that recursion counts once."""
+        pairs = distinct(
+            np.repeat(np.arange(self.count, dtype=np.int64) << 32, np.diff(self.starts).astype(np.intp)) | self.frames
+        )
+        return pairs >> 32, pairs & 0xFFFFFFFF
+
+    def merged(self) -> tuple[list[tuple[int, ...]], Words]:
+        """The stacks that differ in their functions, each outermost first, and which of them each sample has."""
+        numbers: dict[tuple[int, ...], int] = {}
+        frames, edges = self.frames[::-1].tolist(), (len(self.frames) - self.starts).tolist()
+        number = [
+            numbers.setdefault(tuple(frames[begin:end]), len(numbers)) for end, begin in itertools.pairwise(edges)
+        ]
+        return list(numbers), np.array(number, np.int64)[self.of_sample]
 
 
 class Profile:
-    def __init__(self, capture: Contents, symbols_folder: str | None) -> None:
-        self._timeline = timeline = capture.timeline
-        counted = {key for key, choice in capture.captured.choices.items() if choice.period}
-        self.samples = timeline.samples_of(timeline.timer_keys | counted)
-        names = Names(capture, symbols_folder)
-        self._symbols = {file: names.symbols_at(file, offsets) for file, offsets in timeline.sampled_offsets().items()}
-        self.unverified_files = names.unverified
+    def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
+        self._capture = capture
+        # A region's neighbours in other threads are named too, whichever thread was asked for.
+        self._names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder)
+        self.symbols = self._names.symbols  # it grows as blocks are named
+        self.unverified_files = self._names.unverified
 
-    def _located(self, samples: SampleTable, numbers: dict[Symbol, int]) -> Iterator[tuple[list[int], int]]:
-        return self._timeline.locate(
-            samples, lambda file, at: numbers.setdefault(self._symbols[file][at], len(numbers))
-        )
+    def stacks(self, samples: Samples) -> CallStacks:
+        located = self._capture.contents.address_maps.locate(samples)
+        frames = np.empty(len(located.file), np.int32)
+        for file, rows in located.by_file():
+            frames[rows] = self._names.numbers_at(file, located.offset[rows])
+        return CallStacks(located.of_sample, located.starts, frames)
 
-    def call_stacks(self) -> CallStacks:
-        numbers: dict[Symbol, int] = {}
-        stacks: dict[tuple[int, ...], int] = {}
-        merged = [
-            stacks.setdefault(tuple(stack[::-1]), len(stacks)) for stack, _ in self._located(self.samples, numbers)
-        ]
-        located = stack_numbers(self.samples, self._timeline.stacks, self._timeline.changes)
-        return CallStacks(list(numbers), list(stacks), np.array(merged, np.int64)[located.astype(np.intp)])
+    def blocks(self) -> Iterator[tuple[Samples, CallStacks]]:
+        """Of the samples that are the profile."""
+        return ((samples, self.stacks(samples)) for samples in self._capture.samples(self._capture.profile_keys))
 
-    def functions(self, samples: SampleTable) -> list[dict[str, Any]]:
+
+class Tally:
+    """How often each function was running itself, and how often it was anywhere on the stack."""
+
+    def __init__(self) -> None:
+        self.samples = 0
+        self._own = self._total = np.zeros(1, np.int64)
+
+    def add(self, stacks: CallStacks, rows: Mask | slice) -> None:
+        """Of these samples of the block."""
+        if not len(chosen := stacks.of_sample[rows]):
+            return
+        self.samples += len(chosen)
+        counts, (stack, function) = sums_by(chosen, groups=stacks.count), stacks.members
+        self._own = _added(self._own, sums_by(stacks.innermost + 1, counts)[1:])
+        self._total = _added(self._total, sums_by(function, counts[stack]))
+
+    def functions(self, symbols: list[Symbol]) -> list[Function]:
         """Hottest first."""
-        numbers: dict[Symbol, int] = {}
-        own: collections.Counter[int] = collections.Counter()
-        total: dict[int, int] = collections.defaultdict(int)
-        for stack, count in self._located(samples, numbers):
-            if stack:
-                own[stack[0]] += count
-            for number in set(stack):  # recursion counts once
-                total[number] += count
-        functions = [
-            {**symbol._asdict(), "self": own[number], "total": total[number]} for symbol, number in numbers.items()
+        own, total = _added(self._own, np.zeros_like(self._total)).tolist(), self._total.tolist()
+        functions: list[Function] = [
+            {
+                "name": symbols[number].name,
+                "module": symbols[number].module,
+                "self": own[number],
+                "total": total[number],
+            }
+            for number in np.flatnonzero(self._total).tolist()
         ]
         return sorted(functions, key=lambda each: (-each["self"], -each["total"], each["name"] or "", each["module"]))
+
+
+def _added(first: Words, second: Words) -> Words:
+    longer, shorter = (first.copy(), second) if len(first) >= len(second) else (second.copy(), first)
+    longer[: len(shorter)] += shorter
+    return longer

@@ -1,137 +1,113 @@
 """The answers in a capture, as the object that `report --json` prints."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
 import numpy as np
 
-from pyagent.apc.analysis import board_summary
-from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.analysis.work_summary import WorkSummary
-from pyagent.apc.decode.groups import rows_by_value
-from pyagent.apc.decode.locations import SampleTable
-from pyagent.apc.decode.series import Series
-from pyagent.apc.decode.threads import sum_by_thread
-from pyagent.apc.decode.timeline import Timeline
-from pyagent.apc.folder.reader import SavedCapture
-from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter
+from pyagent.apc.analysis import board, schema
+from pyagent.apc.analysis.counters import counter_summaries
+from pyagent.apc.analysis.functions import Profile, Tally
+from pyagent.apc.analysis.threads import CpuUse
+from pyagent.apc.analysis.work import Work, silent_armnn
+from pyagent.apc.decode.columns import pid_of, tid_of, where
+from pyagent.apc.energy.calls import idle_power
+from pyagent.apc.model.capture import Capture
 from pyagent.wire.data.perf import LEADER_KEY
 
-Summary = dict[str, Any]
 
-
-def summarise(capture: SavedCapture, profile: Profile, benchmark: Summary | None = None) -> Summary:
-    """It also moves the capture's meter samples to their corrected times."""
-    timeline = capture.timeline
-    duration_ns = capture.duration_ns
-    app_exit: Summary = next(iter(capture.notes("app_exit")), {})
-    samples, work = profile.samples, WorkSummary(capture, profile)
-    counters = list(_counters(capture))
-    warnings = [note["text"] for note in capture.notes("warning")] + list(work.silent_armnn())
-    if profile.unverified_files:
-        warnings.append(
-            f"the capture has no build id to check these files against: {', '.join(profile.unverified_files)}"
-        )
-    threads = _threads(timeline, samples)
-    has_perf = bool(timeline.threads.cpu_ns or timeline.threads.switches)
+def summarise(capture: Capture, profile: Profile, benchmark: board.Benchmark | None = None) -> schema.Summary:
+    facts, journal, captured = capture.facts, capture.journal, capture.contents.captured
+    cpu, work = CpuUse(capture), Work(capture)
+    running, leaving = _count_samples(capture, profile, cpu, work)
+    counters = counter_summaries(capture)
+    warnings = [*journal.warnings, *cpu.warnings(), *silent_armnn(capture)]
+    if unverified := ", ".join(profile.unverified_files):
+        warnings.append(f"the capture has no build id to check these files against: {unverified}")
+    part = _part(capture)
     return {
-        "duration_s": duration_ns / 1e9,
-        "complete": capture.complete,
-        "joined_after_s": capture.joined_ns / 1e9 or None,
-        "app_exit": app_exit.get("status"),
-        "app_ended_by_agent": app_exit.get("ended_by_agent"),
-        "machine": timeline.attributes.get("uname"),
-        "cores": {str(cpu): name for cpu, name in sorted(timeline.core_names.items())},
-        "system_wide": timeline.system_wide,
-        "lost": capture.lost(),
-        "gaps": [_gap(gap) for gap in capture.gaps],
+        "duration_s": (capture.end_ns - capture.start_ns) / 1e9,
+        "part": part,
+        "complete": capture.contents.is_complete,
+        "ended_early": journal.ended_early,
+        "joined_after_s": journal.joined_ns / 1e9 or None,
+        "app_exit": None if journal.app_exit is None else journal.app_exit["status"],
+        "app_ended_by_agent": None if journal.app_exit is None else journal.app_exit["ended_by_agent"],
+        "machine": facts.attributes.get("uname"),
+        "cores": {str(cpu): name for cpu, name in sorted(facts.core_names.items())},
+        "system_wide": facts.system_wide,
+        "lost": capture.lost,
+        "gaps": [
+            {
+                "counter": counter,
+                "start_s": start_ns / 1e9,
+                "end_s": None if end_ns is None else end_ns / 1e9,
+                "reason": reason,
+            }
+            for counter, start_ns, end_ns, reason in capture.gaps
+        ],
         "warnings": warnings,
-        "cpu_changes": [{"time_s": at / 1e9, "cpu": cpu, "online": on} for at, cpu, on in timeline.cpu_changes],
-        "sample_rate_hz": capture.captured.sample_rate_hz if timeline.timer_keys else None,
-        "sampled_on": [choice.name for choice in capture.captured.choices.values() if choice.period],
-        "samples": len(samples.key),
-        "cpu_time_s": sum(thread["cpu_time_s"] for thread in threads) if has_perf else None,
-        "context_switches": sum(timeline.threads.switches.values()) if has_perf else None,
-        "counters": counters,
-        "accelerators": list(board_summary.accelerators(capture, counters, benchmark)),
-        "idle_power_w": {rail.name: rail.idle and rail.idle.watts for rail in work.rails},
-        "meter_alignment": work.alignment and work.alignment._asdict(),
-        "power_total": board_summary.power_total(capture, counters),
-        "functions": profile.functions(samples),
-        "switch_functions": profile.functions(timeline.samples_of([LEADER_KEY])),
-        "threads": threads,
-        "regions": work.regions(),
-        "networks": work.networks(),
-        "markers": [{"time_s": at / 1e9, "pid": pid, "text": text} for at, pid, text in timeline.programs.markers],
+        "cpu_changes": [
+            {"time_s": time_ns / 1e9, "cpu": cpu, "online": is_online}
+            for time_ns, cpu, is_online in facts.cpu_changes
+            if capture.selection.touches(time_ns, time_ns)
+        ],
+        "sample_rate_hz": captured.sample_rate_hz if facts.timer_keys else None,
+        "sampled_on": [choice.name for choice in captured.choices.values() if choice.period],
+        "samples": running.samples,
+        "cpu_time_s": cpu.cpu_time_s,
+        "context_switches": cpu.context_switches,
+        "peak_rss_bytes": None if part or journal.usage is None else journal.usage.get("peak_rss_bytes"),
+        "counters": list(counters.values()),
+        "accelerators": list(board.accelerators(capture, counters, benchmark or {})),
+        "idle_power_w": idle_power(capture),
+        "meter_alignment": _alignment(capture),
+        "power_total": board.power_total(capture, counters),
+        "functions": running.functions(profile.symbols),
+        "switch_functions": leaving.functions(profile.symbols),
+        "threads": cpu.threads(),
+        "processes": cpu.processes(),
+        "regions": work.regions(profile.symbols),
+        "networks": list(work.networks(profile.symbols)),
+        "markers": _markers(capture),
     }
 
 
-def _gap(gap: Mapping[str, Any]) -> Summary:
-    end_s = None if gap["end_ns"] is None else gap["end_ns"] / 1e9
-    return {"counter": gap["counter"], "start_s": gap["start_ns"] / 1e9, "end_s": end_s, "reason": gap["reason"]}
+def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) -> tuple[Tally, Tally]:
+    """The one pass over the samples. Returns the profile, and where threads left the CPU."""
+    running, leaving, keys = Tally(), Tally(), capture.profile_keys
+    # What other threads did during a region is part of its figures, whichever thread was asked for.
+    for samples in capture.with_selection(capture.selection._replace(tid=None)).samples({*keys, LEADER_KEY}):
+        is_wanted, is_profile = capture.selection.has_tasks(samples.task), np.isin(samples.key, list(keys))
+        if (at_switch := is_wanted & ~is_profile).any():
+            leaving.add(profile.stacks(where(samples, at_switch)), slice(None))
+        if is_profile.any():
+            samples, is_wanted = where(samples, is_profile), is_wanted[is_profile]
+            running.add(stacks := profile.stacks(samples), is_wanted)
+            cpu.add_samples(where(samples, is_wanted))
+            work.add_samples(samples, stacks)
+    return running, leaving
 
 
-def _threads(timeline: Timeline, samples: SampleTable) -> list[Summary]:
-    times = timeline.threads
-    sampled = sum_by_thread(samples.task, np.ones_like(samples.task), np.full(len(samples.task), True))
-    threads = [
-        {
-            "pid": pid,
-            "tid": tid,
-            "name": timeline.thread_names.get(tid) or None,
-            "cpu_time_s": times.cpu_ns[pid, tid] / 1e9,
-            "samples": sampled.get((pid, tid), 0),
-            "context_switches": times.switches[pid, tid],
-        }
-        for pid, tid in {*times.cpu_ns, *times.switches, *sampled}
-        if tid > 0  # 0 is the idle task, -1 a thread that has just ended
-    ]
-    return sorted(threads, key=lambda thread: (-thread["cpu_time_s"], thread["tid"]))
+def _part(capture: Capture) -> schema.Part | None:
+    selection = capture.selection
+    if not (selection.has_range or selection.has_filter):
+        return None
+    return {"from_s": capture.start_ns / 1e9, "to_s": capture.end_ns / 1e9, "pid": selection.pid, "tid": selection.tid}
 
 
-def _counters(capture: SavedCapture) -> Iterator[Summary]:
-    all_series = capture.timeline.series
-    for key, counter in capture.described_counters().items():
-        if counter.is_derived or (OPTIONAL_ATTRIBUTE in counter.attributes and key not in all_series):
-            continue
-        entry = _counter(capture, counter, series := all_series.get(key))
-        if series is None and counter.is_growth and key in capture.timeline.sampled_keys:
-            entry["total"] = 0  # its event was open, and never happened
-        yield entry
-    yield from (_counter(capture, *each) for each in capture.timeline.programs.counters)
+def _alignment(capture: Capture) -> schema.MeterAlignment | None:
+    """Of several meters, the least certain."""
+    if (worst := max(capture.alignments.values(), key=lambda each: each.uncertainty_s, default=None)) is None:
+        return None
+    return {"method": worst.method, "uncertainty_s": worst.uncertainty_s, "shift_s": worst.shift_s}
 
 
-def _counter(capture: SavedCapture, counter: Counter, series: Series | None) -> Summary:
-    entry: Summary = {"name": counter.name, "title": counter.title, "label": counter.label, "unit": counter.unit}
-    entry |= _statistics(counter, series, capture.duration_ns)
-    if counter.unit == "W" and not counter.per_cpu:
-        entry |= board_summary.energy(capture, counter, series)
-    if series is not None and counter.per_cpu:
-        cores = series.by_core().items()
-        entry["cores"] = {str(core): _statistics(counter, each, capture.duration_ns) for core, each in cores}
-    return entry
-
-
-def _statistics(counter: Counter, series: Series | None, duration_ns: int) -> Summary:
-    figures: Summary = {"count": 0, "min": None, "mean": None, "max": None}
-    if counter.is_growth:
-        figures["total"] = None
-    if series is None:
-        return figures
-
-    def scaled(value: Any) -> float:
-        return int(value) if counter.multiplier == 1 and value == int(value) else float(value) * counter.multiplier
-
-    lowest, highest = sorted((scaled(series.value.min()), scaled(series.value.max())))
-    mean = np.average(series.value, weights=_time_in_force(series, duration_ns) if series.on_change else None)
-    figures |= {"count": len(series.value), "min": lowest, "mean": scaled(mean), "max": highest}
-    if counter.is_growth:
-        figures["total"] = scaled(series.value.sum(dtype=np.int64))
-    return figures
-
-
-def _time_in_force(series: Series, duration_ns: int) -> Any:
-    weights = np.empty(len(series.value))
-    for _, mine in rows_by_value(series.core):
-        weights[mine] = np.maximum(np.diff(series.time_ns[mine], append=duration_ns), 1)
-    return weights
+def _markers(capture: Capture) -> list[schema.Marker]:
+    markers: list[schema.Marker] = []
+    for block in capture.markers():
+        columns = (
+            column.tolist() for column in (block.time_ns / 1e9, pid_of(block.task), tid_of(block.task), block.text)
+        )
+        markers += (
+            {"time_s": time_s, "pid": pid, "tid": tid or None, "text": block.texts[text]}
+            for time_s, pid, tid, text in zip(*columns, strict=True)
+        )
+    return sorted(markers, key=lambda marker: marker["time_s"])

@@ -1,1 +1,1 @@
-"""The one decoder: frames in, a timeline out."""
+"""The one decoder: frames and notes in; blocks of columns and the facts about them out. It opens no file."""

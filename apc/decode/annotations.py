@@ -3,15 +3,17 @@
 import array
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from construct import ConstructError
 
-from pyagent.apc.decode.groups import rows_by_value
-from pyagent.apc.decode.series import Series
-from pyagent.wire.catalogue import Counter
+from pyagent.apc.decode.blocks import Calls, Markers, Series
+from pyagent.apc.decode.columns import NO_ROWS, Mask, joined, numbered, rows_by_value, task_of, where
+from pyagent.apc.decode.facts import Facts, Losses
+from pyagent.apc.decode.series import in_time_order
+from pyagent.wire.catalogue import KIND_ATTRIBUTE, PROGRAM_KIND, Counter
 from pyagent.wire.data.packed import pack_all
 from pyagent.wire.data.times import MAX_TIME_NS
 from pyagent.wire.data.words import Words, unpack_words
@@ -31,22 +33,8 @@ _PLAIN = {
 _NO_DEPENDENCIES = b"\x7f\0"
 _NO_TEXT = 0
 _JOB = Annotation.JOB.value
-
-
-class Regions(NamedTuple):
-    """Every call of every region, as columns."""
-
-    names: list[str]
-    name: Words  # an index into `names`
-    pid: Words
-    start_ns: Words
-    end_ns: Words
-
-
-class Marker(NamedTuple):
-    time_ns: int
-    pid: int
-    text: str
+_PYTHON_VIEW = 0x7079  # in which pyagent's Python API has a track for each thread, under that thread's id
+_FROM_A_PROGRAM = {KIND_ATTRIBUTE: PROGRAM_KIND}
 
 
 class _Unfinished(NamedTuple):
@@ -61,8 +49,10 @@ class _Unfinished(NamedTuple):
 class AnnotationStream:
     """One connection. `texts` numbers the texts of all of them."""
 
-    def __init__(self, texts: dict[bytes, int], lost: collections.Counter[str]) -> None:
-        self.pid = 0
+    def __init__(self, texts: dict[bytes, int], lost: Losses) -> None:
+        self.own_pid = self.own_tid = 0  # as the program knows them
+        self.pid = 0  # as the agent knows it, which differs for a program in a container
+        self.thread_ids: Mapping[tuple[int, int], int] = {}  # the agent's, by process and own id
         self.has_global_ids = False
         self.definitions: dict[int, Counter] = {}
         self._texts = texts
@@ -77,7 +67,7 @@ class AnnotationStream:
         if not self._is_greeted:
             if len(self._buffer) < annotate.GREETING.size:
                 return
-            _, _, self.pid, self.has_global_ids = annotate.GREETING.unpack_from(self._buffer)
+            _, self.own_tid, self.own_pid, self.has_global_ids = annotate.GREETING.unpack_from(self._buffer)
             del self._buffer[: annotate.GREETING.size]
             self._is_greeted = True
         del self._buffer[: self._take_messages(self._buffer)]
@@ -119,7 +109,15 @@ class AnnotationStream:
             annotate.COUNTER_KINDS.get(fields.kind, "absolute"),
             1 / (fields.modifier or 1),
             per_cpu=bool(fields.per_cpu),
+            attributes=_FROM_A_PROGRAM,
         )
+
+    def task(self, own_tid: int | None = None) -> int:
+        """Of a thread of its process; by default, of the one that connected."""
+        own_tid = self.own_tid if own_tid is None else own_tid
+        if (tid := self.thread_ids.get((self.pid, own_tid))) is None:
+            tid = own_tid if self.pid == self.own_pid else self.pid * (own_tid == self.own_pid)
+        return int(task_of(self.pid, tid if 0 < tid < 1 << 31 else 0))
 
     def put_back(self, code: Annotation, numbers: tuple[int, ...], text: bytes) -> None:
         self._numbers[code] += pack_all(numbers)
@@ -133,80 +131,89 @@ class AnnotationStream:
 
 
 class Annotations:
-    def __init__(self, lost: collections.Counter[str]) -> None:
-        self._lost = lost
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
         self._texts = {b"": _NO_TEXT}
         self._defined: dict[tuple[int, int], Counter] = {}
+        self._keys: dict[str, int] = {}  # processes that use one name share a counter
 
     def new_stream(self) -> AnnotationStream:
-        return AnnotationStream(self._texts, self._lost)
+        return AnnotationStream(self._texts, self._facts.lost)
 
-    def take(
-        self, streams: list[AnnotationStream], origin_ns: int
-    ) -> tuple[Regions, list[Marker], list[tuple[Counter, Series]]]:
-        """What these have sent since the last call."""
+    def take(self, streams: list[AnnotationStream], origin_ns: int) -> tuple[Calls, Markers, dict[int, Series]]:
+        """What these have sent since the last call, less what began before the capture."""
         unfinished: list[_Unfinished] = []
-        regions, markers = self._regions(streams, origin_ns, unfinished), self._markers(streams, origin_ns)
-        counters, texts = list(self._counters(streams, origin_ns)), list(self._texts)
+        texts = list(self._texts)
+        names = list(map(decode, texts))
+        calls = _calls(streams, names, origin_ns, unfinished)
+        markers, values = _markers(streams, names, origin_ns), self._values(streams, origin_ns)
         self._texts.clear()
         self._texts[b""] = _NO_TEXT
         for stream, code, numbers, text in unfinished:
             stream.put_back(code, numbers, texts[text])
-        return regions, markers, counters
+        return calls, markers, values
 
-    def _regions(self, streams: list[AnnotationStream], origin_ns: int, unfinished: list[_Unfinished]) -> Regions:
-        """Those that began and ended within the capture."""
-        parts = [part for stream in streams for part in _finished_regions(stream, unfinished)]
-        name, pid, start_ns, end_ns = np.concatenate([*parts, _started_and_stopped_jobs(streams, unfinished)], axis=1)
-        inside = (origin_ns <= start_ns) & (start_ns <= end_ns) & (end_ns <= origin_ns + MAX_TIME_NS)
-        names = list(map(decode, self._texts))
-        return Regions(names, name[inside], pid[inside], start_ns[inside] - origin_ns, end_ns[inside] - origin_ns)
+    def forget(self, pids: set[int]) -> None:
+        self._defined = {key: counter for key, counter in self._defined.items() if key[0] not in pids}
 
-    def _markers(self, streams: list[AnnotationStream], origin_ns: int) -> list[Marker]:
-        texts = list(self._texts)
-        return sorted(
-            Marker(time_ns - origin_ns, stream.pid, decode(texts[text]))
-            for stream in streams
-            for time_ns, text in zip(*(column.tolist() for column in stream.columns(Annotation.MARKER)), strict=True)
-            if time_ns >= origin_ns
-        )
-
-    def _counters(self, streams: list[AnnotationStream], origin_ns: int) -> Iterator[tuple[Counter, Series]]:
-        """One thread may define a counter that another sets. Processes that use one name share a counter."""
+    def _values(self, streams: list[AnnotationStream], origin_ns: int) -> dict[int, Series]:
+        """One thread may define a counter that another sets."""
         self._defined |= {
             (0 if stream.has_global_ids else stream.pid, counter_id): counter
             for stream in streams
             for counter_id, counter in stream.definitions.items()
         }
-        parts: dict[str, tuple[Counter, list[Words]]] = {}
+        parts: dict[int, list[Series]] = collections.defaultdict(list)
         for stream in streams:
             time_ns, core, ids, value, _ = stream.columns(Annotation.COUNTER_VALUE)
             for counter_id, rows in rows_by_value(ids):
                 counter = self._defined.get((0 if stream.has_global_ids else stream.pid, counter_id))
                 if counter is None:
-                    self._lost["undefined_annotation_values"] += len(rows)
+                    self._facts.lost["undefined_annotation_values"] += len(rows)
                 elif counter.name == annotate.LOSS_COUNTER:
-                    self._lost["annotations"] += max(round(value[rows].sum() * counter.multiplier), 0)
-                elif len(rows := rows[time_ns[rows] >= origin_ns]):
-                    values = np.stack([time_ns[rows] - origin_ns, core[rows], value[rows]])
-                    parts.setdefault(counter.name, (counter, []))[1].append(values)
-        for counter, values_by_stream in parts.values():
-            values = np.concatenate(values_by_stream, axis=1)
-            time_ns, core, value = values[:, np.argsort(values[0], kind="stable")]
-            yield counter, Series(time_ns, core, value, on_change=False)
+                    self._facts.lost["annotations"] += max(round(value[rows].sum() * counter.multiplier), 0)
+                elif len(rows := rows[_is_in_capture(time_ns[rows], origin_ns)]):
+                    key = self._keys.setdefault(counter.name, -1 - len(self._keys))
+                    cores = core[rows] if self._facts.program_counters.setdefault(key, counter).per_cpu else None
+                    pid = np.full(len(rows), stream.pid, np.int64)
+                    parts[key].append(Series(time_ns[rows] - origin_ns, value[rows], cores, pid))
+        return {key: in_time_order(joined(each)) for key, each in parts.items()}
+
+
+def _is_in_capture(time_ns: Words, origin_ns: int) -> Mask:
+    return (origin_ns <= time_ns) & (time_ns <= origin_ns + MAX_TIME_NS)
+
+
+def _markers(streams: list[AnnotationStream], texts: list[str], origin_ns: int) -> Markers:
+    parts = [Markers(NO_ROWS, NO_ROWS, NO_ROWS, texts)]
+    for stream in streams:
+        time_ns, text = stream.columns(Annotation.MARKER)
+        markers = Markers(time_ns - origin_ns, np.full(len(text), stream.task(), np.int64), text, texts)
+        parts.append(where(markers, _is_in_capture(time_ns, origin_ns)))
+    markers = joined(parts)
+    return where(markers, np.argsort(markers.time_ns, kind="stable"))
+
+
+def _calls(streams: list[AnnotationStream], names: list[str], origin_ns: int, unfinished: list[_Unfinished]) -> Calls:
+    parts = [part for stream in streams for part in _finished_regions(stream, unfinished)]
+    name, task, start_ns, end_ns = np.concatenate([*parts, _started_and_stopped_jobs(streams, unfinished)], axis=1)
+    inside = _is_in_capture(start_ns, origin_ns) & _is_in_capture(end_ns, origin_ns) & (start_ns <= end_ns)
+    return where(Calls(start_ns - origin_ns, end_ns - origin_ns, task.copy(), name.astype(np.int32), names), inside)
 
 
 def _finished_regions(stream: AnnotationStream, unfinished: list[_Unfinished]) -> Iterator[Words]:
-    """As rows of name, process, start and end."""
-    _, _, _, start_ns, length_ns, name = stream.columns(Annotation.JOB)
-    yield np.stack([name, np.full(len(name), stream.pid), start_ns, start_ns + length_ns])
+    """As rows of name, task, start and end."""
+    view, _, track, start_ns, length_ns, name = stream.columns(Annotation.JOB)
+    own_tids, which = numbered(np.where(view == _PYTHON_VIEW, track, stream.own_tid))
+    task = np.array([stream.task(tid) for tid in own_tids.tolist()], np.int64)[which]
+    yield np.stack([name, task, start_ns, start_ns + length_ns])
     # A text lasts until the next on its channel.
     time_ns, channel, name = stream.columns(Annotation.TEXT)
     order = np.argsort(channel, kind="stable")
     time_ns, channel, name = time_ns[order], channel[order], name[order]
     has_next = np.append(channel[:-1] == channel[1:], False)[: len(channel)]
     at = np.flatnonzero((name != _NO_TEXT) & has_next)
-    yield np.stack([name[at], np.full(len(at), stream.pid), time_ns[at], time_ns[at + 1]])
+    yield np.stack([name[at], np.full(len(at), stream.task(), np.int64), time_ns[at], time_ns[at + 1]])
     for *numbers, text in np.stack([time_ns, channel, name], axis=1)[(name != _NO_TEXT) & ~has_next].tolist():
         unfinished.append(_Unfinished(stream, Annotation.TEXT, tuple(numbers), text))
 
@@ -227,6 +234,6 @@ def _started_and_stopped_jobs(streams: list[AnnotationStream], unfinished: list[
         if not is_stop:
             started[key] = _Unfinished(streams[index], Annotation.JOB_START, (view_id, job_id, 0, at_ns), text)
         elif start := started.pop(key, None):
-            rows.append((start.text, key[0], start.numbers[-1], at_ns))
+            rows.append((start.text, start.stream.task(), start.numbers[-1], at_ns))
     unfinished += started.values()
     return np.array(rows, np.int64).reshape(-1, 4).T

@@ -1,17 +1,16 @@
 """Turns a run of one CPU's perf records into columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pyagent.apc.decode.blocks import Stacks
+from pyagent.apc.decode.columns import Mask
 from pyagent.wire.data import perf
 from pyagent.wire.data.perf import Attr, Field, Read, Record, Sample
 from pyagent.wire.data.words import Words
 from pyagent.wire.errors import WireError
-
-Mask = NDArray[np.bool_]
 
 NO_KEY = -1
 _MIN_BYTES = {
@@ -23,7 +22,7 @@ _MIN_BYTES = {
 }
 
 
-class Samples(NamedTuple):
+class EventSamples(NamedTuple):
     """The samples of one event. `fields` holds, by sample_type bit, where each sample has that field."""
 
     key: int
@@ -52,12 +51,12 @@ class Records:
 
         self.time = np.zeros(len(header), np.int64)
         self.task = np.full(len(header), -1, np.int64)  # the thread id above the process id
-        self.samples: list[Samples] = []
+        self.samples: list[EventSamples] = []
         for key in set(keys) - {NO_KEY}:
             of_event = self.key == key
             self._locate_trailers(attrs[key], np.flatnonzero(of_event & ~is_sample))
             if len(rows := np.flatnonzero(of_event & is_sample)):
-                self.samples.append(Samples(key, attrs[key], rows, self._locate_sample_fields(attrs[key], rows)))
+                self.samples.append(EventSamples(key, attrs[key], rows, self._locate_sample_fields(attrs[key], rows)))
 
     def _at(self, indexes: Words) -> Words:
         return self.words.take(indexes.astype(np.intp, copy=False), mode="clip")  # 32-bit NumPy will not narrow them
@@ -100,7 +99,7 @@ class Records:
     def raw(self, row: int) -> bytes:
         return self.words[self.start[row] : self.end[row]].tobytes()
 
-    def call_stacks(self, samples: Samples) -> list[bytes]:
+    def call_stacks(self, samples: EventSamples) -> list[bytes]:
         """Each sample's stack as little-endian words, innermost first, in the form of the kernel's call chains."""
         address = self.words[samples.fields[Sample.IP]]
         in_user_mode = self.misc[samples.rows] & perf.MISC_MODE == perf.MISC_USER
@@ -115,7 +114,7 @@ class Records:
         bounds = zip(range(0, len(leaves), 16), (8 * begin).tolist(), (8 * end).tolist(), strict=True)
         return [leaves[leaf : leaf + 16] + data[first:last] for leaf, first, last in bounds]
 
-    def group_values(self, samples: Samples) -> tuple[Words, Words, Words]:
+    def group_values(self, samples: EventSamples) -> tuple[Words, Words, Words]:
         """The running totals that these samples read from their group: row, perf id and value."""
         head, stride = _read_layout(samples.attr)
         members = self.words[samples.fields[Sample.READ]].astype(np.intp)
@@ -123,11 +122,23 @@ class Records:
         value_at = np.repeat(samples.fields[Sample.READ], members) + head + stride * place
         return np.repeat(samples.rows, members), self._at(value_at + 1), self.words[value_at]
 
-    def payload_field(self, samples: Samples, field: Field) -> Words:
+    def payload_field(self, samples: EventSamples, field: Field) -> Words:
         """One integer of each sample's tracepoint payload, which follows a 32-bit size."""
         at = (8 * samples.fields[Sample.RAW] + 4 + field.offset).astype(np.intp)
         field_bytes = self.words.view(np.uint8).take(at[:, None] + np.arange(field.size), mode="clip")
         return field_bytes.view(f"<{'i' if field.signed else 'u'}{field.size}").ravel().astype(np.int64)
+
+
+def unpack_stacks(chains: Sequence[bytes]) -> Stacks:
+    """A chain is runs of addresses, each behind a marker. A run opens with an exact address; the rest are returns."""
+    words = np.frombuffer(b"".join(chains), "<u8")
+    is_marker = words >= np.uint64(perf.FIRST_MARKER)
+    markers = np.flatnonzero(is_marker)
+    in_kernel = np.repeat(words[markers] != np.uint64(perf.USER_MARKER), np.diff(markers, append=len(words)))
+    is_return = ~np.append(True, is_marker[:-1])[: len(words)]
+    address = words - is_return  # inside the call, which may be its function's last instruction
+    first_words = np.cumsum([0, *map(len, chains)], dtype=np.int64) // 8
+    return Stacks(first_words - np.searchsorted(markers, first_words), address[~is_marker], in_kernel[~is_marker])
 
 
 def _read_layout(attr: Attr) -> tuple[int, int]:
@@ -139,11 +150,3 @@ def _read_layout(attr: Attr) -> tuple[int, int]:
 def _require(conditions: Mask) -> None:
     if not conditions.all():
         raise WireError("a perf record is shorter than its layout")
-
-
-def pid_of(task: Words) -> Words:
-    return task << 32 >> 32
-
-
-def tid_of(task: Words) -> Words:
-    return task >> 32

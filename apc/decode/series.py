@@ -1,15 +1,15 @@
 """Counter values over time, from block counter frames and from perf samples."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyagent.apc.decode.groups import rows_by_value
-from pyagent.apc.decode.records import Mask, Records, Samples, tid_of
-from pyagent.wire.catalogue import Counter
+from pyagent.apc.decode.blocks import Series
+from pyagent.apc.decode.columns import NO_ROWS, Mask, is_sorted, joined, rows_by_value, tid_of, where
+from pyagent.apc.decode.facts import Facts
+from pyagent.apc.decode.records import EventSamples, Records
+from pyagent.wire.catalogue import Counter, Role
 from pyagent.wire.data.frames import CORE_KEY, THREAD_KEY, TIME_KEY
 from pyagent.wire.data.perf import Attr, EventType, Field, Flag, Read, Sample
 from pyagent.wire.data.times import check_times
@@ -20,38 +20,26 @@ from pyagent.wire.errors import WireError
 GROWTH_INTERVAL_NS = 100_000_000
 
 
-class Series(NamedTuple):
-    time_ns: Words  # since the capture began
-    core: Words
-    value: Words  # before the counter's multiplier
-    on_change: bool  # a value is sent when the level changes, not at regular times
-
-    @property
-    def spacing_ns(self) -> float | None:
-        """The usual time between values, going by the first million."""
-        return float(np.median(np.diff(self.time_ns[: 1 << 20]))) if len(self.time_ns) > 1 else None
-
-    def by_core(self) -> dict[int, "Series"]:
-        return {
-            core: Series(self.time_ns[rows], self.core[rows], self.value[rows], self.on_change)
-            for core, rows in rows_by_value(self.core)
-        }
+_RHYTHM_VALUES = 1024
 
 
 class SeriesBuilder:
-    def __init__(self, counters: Mapping[int, Counter]) -> None:
+    def __init__(self, counters: Mapping[int, Counter], facts: Facts) -> None:
         self._counters = counters
-        self._parts: dict[int, list[tuple[Any, Any, Any]]] = defaultdict(list)
-        self._latest_times: Words = np.empty(0, np.int64)
-        self._sampled: set[int] = set()
+        self._facts = facts
+        self._parts: dict[int, list[Series]] = defaultdict(list)
+        self._latest_times = NO_ROWS
+        self._summed_keys: set[int] = set()  # growth that comes with samples
         self._last_totals: dict[tuple[int, int], int] = {}
 
     def add(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
         """Kept small, since a meter gives 100,000 values a second. Counters read together share their times."""
         self._latest_times = _shared(time_ns, self._latest_times)
         fits_32_bits = np.array_equal(narrow := value.astype(np.int32), value)
-        cores = core.astype(np.int16) if core.any() else _zeros(len(core))
-        self._parts[key].append((self._latest_times, cores, narrow if fits_32_bits else value))
+        has_cores = key in self._summed_keys or (key in self._counters and self._counters[key].per_cpu)
+        self._parts[key].append(
+            Series(self._latest_times, narrow if fits_32_bits else value, core if has_cores else None)
+        )
 
     def add_polled(self, packed_pairs: bytes, joined_ns: int) -> None:
         words = unpack_words(packed_pairs)
@@ -67,12 +55,12 @@ class SeriesBuilder:
             if key not in (TIME_KEY, THREAD_KEY, CORE_KEY):
                 self.add(key, time_ns[rows], core[rows], values[rows])
 
-    def add_sampled(self, records: Records, samples: Samples, cpu: int, fields: Mapping[str, Field]) -> None:
+    def add_sampled(self, records: Records, samples: EventSamples, cpu: int, fields: Mapping[str, Field]) -> None:
         """The values that the samples of a counter's own event stand for."""
         counter = self._counters[samples.key]
         core = np.full(len(samples.rows), cpu)
         fields = fields if Sample.RAW in samples.fields else {}
-        if counter.name.endswith("_freq") and {"state", "cpu_id"} <= fields.keys():
+        if counter.role == Role.CPU_CLOCK and {"state", "cpu_id"} <= fields.keys():
             value = records.payload_field(samples, fields["state"]) * 1000
             core = records.payload_field(samples, fields["cpu_id"])
         elif argument := fields.get(counter.attributes.get("arg", "")):
@@ -118,41 +106,53 @@ class SeriesBuilder:
         return np.where(totals < previous, totals, totals - previous)  # a lower total is a new thread with an old id
 
     def _add_from_samples(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
-        self._sampled.add(key)
-        self.add(
-            key, *(_by_interval(time_ns, core, value) if self._counters[key].is_growth else (time_ns, core, value))
-        )
+        if not self._counters[key].is_growth:
+            self.add_change(key, time_ns, core, value)
+            return
+        if key not in self._summed_keys:
+            self._summed_keys.add(key)
+            self._parts[key] = [each._replace(core=_cores(each)) for each in self._parts[key]]
+        summed = _by_interval(Series(time_ns, value, core))
+        self.add(key, summed.time_ns, _cores(summed), summed.value)
 
-    def mark_on_change(self, key: int) -> None:
-        self._sampled.add(key)
+    def add_change(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
+        if key not in self._counters or not self._counters[key].is_growth:
+            self._facts.on_change_keys.add(key)
+        self.add(key, time_ns, core, value)
 
-    def take(self) -> dict[int, Series]:
-        finished = {}
-        joined_times: tuple[Words, ...] = ()
-        while self._parts:
-            key, parts = self._parts.popitem()
-            times, cores, values = zip(*parts, strict=True)
-            if len(times) != len(joined_times) or not all(map(operator.is_, times, joined_times)):
-                joined_times, joined = times, np.concatenate(times)
-            time_ns, value = joined, np.concatenate(values)
-            core = np.concatenate(cores) if any(each.strides[0] for each in cores) else _zeros(len(value))
-            is_growth = key in self._counters and self._counters[key].is_growth
-            if key in self._sampled and is_growth:
-                time_ns, core, value = _by_interval(time_ns, core, value)
-            if (time_ns[1:] < time_ns[:-1]).any():
-                order = np.argsort(time_ns, kind="stable")
-                time_ns, core, value = time_ns[order], core[order], value[order]
-            self._latest_times = time_ns = _shared(time_ns, self._latest_times)
-            finished[key] = Series(time_ns, core, value, key in self._sampled and not is_growth)
-        return finished
+    def take(self, leaves_open_intervals: bool) -> dict[int, Series]:
+        """`leaves_open_intervals` keeps back each core's last sum of sampled growth, to which more may be added."""
+        taken, parts_by_key, self._parts = {}, self._parts, defaultdict(list)
+        for key, parts in parts_by_key.items():
+            series = joined(parts)
+            if key in self._summed_keys:
+                series = _by_interval(series)
+                if leaves_open_intervals:
+                    is_open = np.append(np.diff(_cores(series)) != 0, True)
+                    self._parts[key].append(where(series, is_open))
+                    series = where(series, ~is_open)
+            if len(series.time_ns):
+                series = in_time_order(series)
+                self._latest_times = _shared(series.time_ns, self._latest_times)
+                taken[key] = series._replace(time_ns=self._latest_times)
+                self._note_rhythm(key, series.time_ns)
+        return taken
+
+    def _note_rhythm(self, key: int, time_ns: Words) -> None:
+        if len(known := self._facts.first_times_ns.get(key, NO_ROWS)) < _RHYTHM_VALUES:
+            self._facts.first_times_ns[key] = np.append(known, time_ns[: _RHYTHM_VALUES - len(known)])
+
+
+def in_time_order(series: Series) -> Series:
+    return series if is_sorted(series.time_ns) else where(series, np.argsort(series.time_ns, kind="stable"))
+
+
+def _cores(series: Series) -> Words:
+    return np.zeros_like(series.time_ns) if series.core is None else series.core
 
 
 def _shared(new: Words, existing: Words) -> Words:
     return existing if new is existing or np.array_equal(new, existing) else new
-
-
-def _zeros(count: int) -> Any:
-    return np.broadcast_to(np.int16(0), count)
 
 
 def _latest(values: Words, is_source: Mask) -> Words:
@@ -161,9 +161,9 @@ def _latest(values: Words, is_source: Mask) -> Words:
     return np.repeat(values[sources], np.diff(sources, append=len(values)))
 
 
-def _by_interval(time_ns: Words, core: Words, growth: Words) -> tuple[Words, Words, Words]:
-    """Sums for each core and interval, stamped with the time of the last value in them."""
-    order = np.lexsort((time_ns, core))
-    time_ns, core = time_ns[order], core[order]
+def _by_interval(growth: Series) -> Series:
+    """Sums for each core and interval, in that order, each stamped with the time of the last value in it."""
+    order = np.lexsort((growth.time_ns, _cores(growth)))
+    time_ns, core = growth.time_ns[order], _cores(growth)[order]
     last = np.flatnonzero(np.append((np.diff(time_ns // GROWTH_INTERVAL_NS) != 0) | (np.diff(core) != 0), True))
-    return time_ns[last], core[last], np.diff(growth[order].cumsum(dtype=np.int64)[last], prepend=0)
+    return Series(time_ns[last], np.diff(growth.value[order].cumsum(dtype=np.int64)[last], prepend=0), core[last])

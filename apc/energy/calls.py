@@ -1,20 +1,27 @@
 """Joules for each call of a region, inference or layer, or the reason why there is no honest figure."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from pyagent.apc.decode.series import Series
-from pyagent.apc.decode.spans import Spans
-from pyagent.apc.energy.alignment import Alignment
-from pyagent.apc.folder.reader import SavedCapture
+from pyagent.apc.decode.columns import NO_ROWS, joined, pid_of
+from pyagent.apc.model.calls import CallGroup
+from pyagent.apc.model.capture import Capture
+from pyagent.apc.model.spans import Spans
 from pyagent.terminal.units import in_units
-from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter
 from pyagent.wire.data.words import Words
 
-Json = dict[str, Any]
+
+class Energy(TypedDict):
+    """Each by rail. `energy_notes` has why a figure is missing, or that calls were pooled."""
+
+    energy_j: dict[str, float | None]
+    energy_above_idle_j: dict[str, float | None]
+    energy_uncertainty_j: dict[str, float | None]
+    energy_notes: dict[str, str]
+
 
 _RESOLVED = 3  # a call is measured alone if it lasts this many times the blur of the sensor
 _BACK_TO_BACK = 0.95
@@ -37,11 +44,13 @@ class _Mean(NamedTuple):
 
 
 class Rail:
-    def __init__(self, capture: SavedCapture, counter: Counter, series: Series, alignment: Alignment | None) -> None:
+    def __init__(self, capture: Capture, key: int) -> None:
+        counter, alignment = capture.counters[key], capture.alignments.get(key)
+        series = joined([series for _, series in capture.whole().values([key])])
         self.name = counter.name
-        spacing_ns = capture.duration_ns if (usual_ns := series.spacing_ns) is None else usual_ns
-        self.window_ns = max(spacing_ns, 1e9 * float(counter.attributes.get(WINDOW_ATTRIBUTE, 0)), 1)
-        is_meter = counter.attributes.get(KIND_ATTRIBUTE) == DAQ_KIND
+        spacing_ns = capture.contents.duration_ns if (usual_ns := capture.usual_spacing_ns(key)) is None else usual_ns
+        self.window_ns = max(spacing_ns, 1e9 * counter.window_s, 1)
+        is_meter = counter.is_from_meter
         # A meter samples an instant. A board's sensor gives its mean over the window before the read.
         self._time_ns = series.time_ns if is_meter else series.time_ns - round(self.window_ns / 2)
         self._slack_ns = alignment.uncertainty_s * 1e9 if is_meter and alignment else self.window_ns / 2
@@ -52,7 +61,7 @@ class Rail:
         for running in (self._sums, self._squares):
             running.cumsum(out=running)
         self.blur_ns = self.window_ns + self._slack_ns
-        before_launch = Spans(*np.array([[_SETTLING_NS], [capture.launched_ns]], np.int64))
+        before_launch = Spans(*np.array([[_SETTLING_NS], [capture.journal.launched_ns]], np.int64))
         self.idle = self._mean(before_launch, self._slack_ns, fewest=3)
 
     def _mean(self, spans: Spans, margin_ns: float = 0, shift_ns: float = 0, fewest: int = 1) -> _Mean | None:
@@ -121,25 +130,42 @@ class Rail:
         return _Figure(above_idle + self.idle.watts * busy_s, above_idle, uncertainty, True)
 
 
-def rails(capture: SavedCapture, alignment: Alignment | None) -> Iterator[Rail]:
-    for key, counter in capture.counters.items():
-        if counter.is_rail and key in capture.timeline.series:
-            yield Rail(capture, counter, capture.timeline.series[key], alignment)
+def _rails(capture: Capture) -> Iterator[Rail]:
+    return (
+        Rail(capture, key)
+        for key, each in capture.counters.items()
+        if each.is_rail and key in capture.facts.first_times_ns
+    )
 
 
-def energies(all_rails: list[Rail], calls: Spans, sample_times_ns: Words | None) -> Json:
-    """Each by rail. `energy_notes` has why a figure is missing, or that calls were pooled."""
-    result: Json = {name: {} for name in ("energy_j", "energy_above_idle_j", "energy_uncertainty_j", "energy_notes")}
-    if not (all_rails and calls.count):
-        return result
-    busy = calls.union()
-    for rail in all_rails:
-        figure = rail.per_call(calls, busy, sample_times_ns)
-        values = (None, None, None) if isinstance(figure, str) else figure[:3]
-        for name, value in zip(result, values, strict=False):
-            result[name][rail.name] = value
-        if isinstance(figure, str):
-            result["energy_notes"][rail.name] = figure
-        elif figure.is_pooled:
-            result["energy_notes"][rail.name] = f"{calls.count:,} calls pooled, as {rail.name} is too slow for one"
-    return result
+def idle_power(capture: Capture) -> dict[str, float | None]:
+    return {rail.name: None if rail.idle is None else rail.idle.watts for rail in _rails(capture)}
+
+
+def energy_per_call(capture: Capture, groups: Sequence[CallGroup]) -> list[Energy]:
+    energies = [Energy(energy_j={}, energy_above_idle_j={}, energy_uncertainty_j={}, energy_notes={}) for _ in groups]
+    sample_times: dict[frozenset[int], Words] = {}
+    for rail in _rails(capture):
+        for group, energy in zip(groups, energies, strict=True):
+            if not group.spans.count:
+                continue
+            if (pids := frozenset(pid_of(group.tasks).tolist())) not in sample_times:
+                samples = capture.of_all_threads().samples(capture.profile_keys)
+                times = [each.time_ns[np.isin(pid_of(each.task), list(pids))] for each in samples]
+                sample_times[pids] = np.sort(np.concatenate([NO_ROWS, *times]))
+            figure = rail.per_call(
+                group.spans, group.spans.union(), None if group.kind == "layer" else sample_times[pids]
+            )
+            values = (None, None, None) if isinstance(figure, str) else figure[:3]
+            (
+                energy["energy_j"][rail.name],
+                energy["energy_above_idle_j"][rail.name],
+                energy["energy_uncertainty_j"][rail.name],
+            ) = values
+            if isinstance(figure, str):
+                energy["energy_notes"][rail.name] = figure
+            elif figure.is_pooled:
+                energy["energy_notes"][rail.name] = (
+                    f"{group.spans.count:,} calls pooled, as {rail.name} is too slow for one"
+                )
+    return energies

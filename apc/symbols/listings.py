@@ -12,19 +12,15 @@ _PERF_MAP_LINE = re.compile(rb"\s*(?:0x)?([0-9a-f]{1,16})\s+(?:0x)?([0-9a-f]{1,1
 _MAX_KERNEL_FUNCTION_BYTES = 1 << 17  # kallsyms gives no sizes; further than this is code that it does not list
 
 
-def kernel_functions_at(addresses: Sequence[int], kallsyms: bytes) -> list[Function]:
+def kernel_functions(kallsyms: bytes) -> list[Function]:
     symbols = {int(address, 16): (kind, name) for address, kind, name in _KALLSYMS_LINE.findall(kallsyms)}
     symbols.pop(0, None)  # what a reader without the right to addresses gets
     starts = sorted(symbols)
-    functions = []
-    for index in sorted({bisect.bisect_right(starts, address) - 1 for address in addresses} - {-1}):
-        start = starts[index]
-        kind, name = symbols[start]
-        if kind in b"tTwW":
-            functions.append(
-                (start, min([start + _MAX_KERNEL_FUNCTION_BYTES, *starts[index + 1 : index + 2]]), decode(name))
-            )
-    return functions
+    return [
+        (start, min(start + _MAX_KERNEL_FUNCTION_BYTES, following), decode(symbols[start][1]))
+        for start, following in zip(starts, [*starts[1:], (1 << 64) - 1], strict=False)
+        if symbols[start][0] in b"tTwW"
+    ]
 
 
 def jit_functions_at(addresses: Sequence[int], perf_map: Iterable[bytes]) -> list[Function]:

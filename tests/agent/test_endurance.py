@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import decoding
 import numpy as np
 import psutil
 import pytest
@@ -25,8 +26,6 @@ from support import (
     wait_for,
     wait_for_data,
 )
-
-from pyagent.apc.folder.reader import SavedCapture
 
 CAPTURES = 500 if os.environ.get("CI") else 60
 WARM_UP = 20
@@ -79,7 +78,7 @@ def polling_agent(spawn, seconds, *program, **options):
 
 def check_every_tick_is_read_or_counted(agent, seconds):
     assert agent.wait(60) == 0
-    summary, (series,) = report(), SavedCapture("x.apc").timeline.series.values()
+    summary, (series,) = report(), decoding.saved().series.values()
     read, missed = by_name(summary["counters"])[COUNTER]["count"], summary["lost"].get("missed_ticks", 0)
     assert summary["complete"] and seconds - 0.01 <= summary["duration_s"] < seconds + 5
     assert (np.diff(series.time_ns) > 0).all() and series.time_ns[-1] <= summary["duration_s"] * 1e9

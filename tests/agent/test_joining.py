@@ -12,6 +12,7 @@ import threading
 import time
 from pathlib import Path
 
+import decoding
 import pytest
 from support import (
     APC_DATA,
@@ -33,7 +34,6 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.apc.folder.reader import SavedCapture
 from pyagent.wire.programs import annotate
 
 JOINING = b"VERSION 950\nPYAGENT 1\nJOIN\nSTREAMLINE\n"
@@ -84,10 +84,10 @@ def test_a_late_reader_gets_keys_maps_and_names_while_a_plain_client_is_refused(
     assert functions["outer"]["total"] > 0.8 * thread["samples"] > 100
     assert not mode or any(each["module"] == "[kernel]" and each["name"] for each in summary["functions"])
     # Times count from the join.
-    saved = SavedCapture("x.apc")
+    saved = decoding.saved()
     assert summary["joined_after_s"] > 1 and "Joined   after" in pyagent("report", "x.apc").stdout
-    assert -0.01e9 < saved.timeline.samples.time_ns.min() < 0.5e9
-    assert saved.timeline.last_ns == pytest.approx(summary["duration_s"] * 1e9, abs=0.2e9)
+    assert -0.01e9 < saved.samples.time_ns.min() < 0.5e9
+    assert saved.last_ns == pytest.approx(summary["duration_s"] * 1e9, abs=0.2e9)
 
     owner.send(STOP)
     messages = owner.rest()
@@ -102,7 +102,7 @@ def test_a_late_reader_gets_layers(daemon, streamline, chain):
     (network,) = report()["networks"]
     layers = by_name(network["layers"])
     assert layers["first"]["count"] == layers["second"]["count"] == network["inferences"] > 10
-    assert "armnn_unplaced_layer_runs" not in report()["lost"]
+    assert not report()["lost"]["armnn_unplaced_layer_runs"]
     owner.close()
 
 
@@ -198,7 +198,7 @@ def test_one_that_falls_behind_is_told_and_keeps_what_it_has(daemon, spawn, work
     assert fast.wait(90) == 0
     kept, whole = report(f"{stalled}.apc"), report(f"{other}.apc")
     assert not kept["complete"] and kept["context_switches"] > 100_000
-    assert whole["complete"] and not whole["lost"]["perf_records"] and "dropped_frames" not in whole["lost"]
+    assert whole["complete"] and not whole["lost"]["perf_records"] and not whole["lost"]["dropped_frames"]
 
 
 def test_readers_are_limited_and_never_displaced_by_new_connections(daemon, streamline):

@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 import boards
+import decoding
 import numpy as np
 import pytest
 from support import ROOT, by_name, capture, frames_of, pyagent
 
-from pyagent.apc.decode.series import Series
-from pyagent.apc.decode.spans import Spans
+from pyagent.apc.decode.blocks import Series
 from pyagent.apc.energy.alignment import _best_shift, align_meter
-from pyagent.apc.folder.reader import SavedCapture
+from pyagent.apc.model.spans import Spans
 from pyagent.wire.data.frames import Frame, parse_frame
 
 IDLE_W, ACTIVE_W, PERIOD_NS = 2, 6, 100_000 / (1 + 100e-6)  # of programs/following_meter.py
@@ -62,18 +62,19 @@ def meter(daemon):
 
 def true_error_s(activity):
     """The most by which any sample is misplaced, once the report has aligned them."""
-    saved = SavedCapture("x.apc")
-    alignment = align_meter(saved, activity(saved.timeline.programs.regions))
+    saved = decoding.saved()
+    saved = decoding.Joined(align_meter(saved.capture, activity(saved.calls("region"))))
+    alignment = next(iter(saved.capture.alignments.values()))
     origin_ns = next(
         fields[0][1].monotonic_raw for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.SUMMARY
     )
-    time_ns = next(series.time_ns for key, series in saved.timeline.series.items() if saved.counters[key].name == RAIL)
+    time_ns = next(series.time_ns for key, series in saved.series.items() if saved.counters[key].name == RAIL)
     truth_ns = int(Path("first_sample").read_text()) - origin_ns + PERIOD_NS * np.arange(len(time_ns))
     return np.abs(time_ns - truth_ns).max() / 1e9, alignment
 
 
 def no_edges(regions):
-    return Spans(regions.start_ns[:0], regions.end_ns[:0])
+    return Spans(*np.empty((2, 0), np.int64))
 
 
 @pytest.mark.parametrize("pause_s", [0.002, 0])
@@ -85,7 +86,7 @@ def test_a_region_of_one_millisecond(meter, server, pause_s):
     assert region["energy_j"][RAIL] == pytest.approx(ACTIVE_W * seconds, rel=0.03)
     assert region["energy_above_idle_j"][RAIL] == pytest.approx((ACTIVE_W - IDLE_W) * seconds, rel=0.03)
     assert abs(region["energy_j"][RAIL] - ACTIVE_W * seconds) <= region["energy_uncertainty_j"][RAIL]
-    for activity in (no_edges, lambda regions: Spans(regions.start_ns, regions.end_ns)):
+    for activity in (no_edges, lambda regions: regions[0]):
         error_s, alignment = true_error_s(activity)
         assert error_s <= alignment.uncertainty_s
     assert server == "ours" or pause_s or "edges" in alignment.method  # evenly spaced calls fit at many shifts
@@ -101,7 +102,7 @@ def test_a_shift_by_edges_is_within_its_uncertainty(jitter_ns):
         calls, times_ns = Spans(starts_ns, starts_ns + 1_000_000), 100_000 * np.arange(40_000)
         watts = np.where(calls.contains(times_ns), ACTIVE_W, IDLE_W) + random.normal(0, 0.1, len(times_ns))
         late_ns = int(random.uniform(0, 2e7))
-        shift_ns, uncertainty_ns = _best_shift(Series(times_ns + late_ns, 0 * times_ns, watts, False), calls, 3e7)
+        shift_ns, uncertainty_ns = _best_shift(Series(times_ns + late_ns, watts), calls, 3e7)
         assert abs(shift_ns + late_ns) <= uncertainty_ns
         assert jitter_ns < 100_000 or uncertainty_ns <= 300_000
 

@@ -7,10 +7,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import decoding
 import pytest
 from support import DATA, NOBODY, PYAGENT, by_name, capture, failure, pyagent, report, wait_for, wait_for_data
-
-from pyagent.apc.folder.reader import SavedCapture
 
 
 def test_the_previous_capture_is_kept(root):
@@ -100,9 +99,9 @@ def test_a_capture_cut_anywhere_opens_as_incomplete():
     first_frame_end = 4 + int.from_bytes(whole[:4], "little")
     for length in sorted([0, 3, first_frame_end, len(whole) - 1, *random.Random(1).sample(range(len(whole)), 30)]):
         data.write_bytes(whole[:length])
-        saved = SavedCapture("x.apc")
+        saved = decoding.saved()
         assert not saved.complete
-        counts.append(len(saved.timeline.samples.key))
+        counts.append(len(saved.samples.key))
     assert counts == sorted(counts)
     assert counts[-1] > 0
 

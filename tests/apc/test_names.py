@@ -9,7 +9,7 @@ import pytest
 from support import NOTE, PlainClient, by_name, capture, pyagent, report, share, with_mounts
 
 from pyagent.apc.symbols.elf import functions_at
-from pyagent.apc.symbols.listings import jit_functions_at, kernel_functions_at
+from pyagent.apc.symbols.listings import jit_functions_at, kernel_functions
 from pyagent.wire import notes
 
 
@@ -114,7 +114,7 @@ def test_a_damaged_elf_file_gives_no_names(work):
 
 def test_kallsyms():
     listing = b"0000000000000000 A zero\nffff0010 T first\nffff0040 D data\nffff0020 t second\t[module]\n"
-    assert kernel_functions_at([0xFFFF0000, 0xFFFF0025, 0xFFFF0050], listing) == [(0xFFFF0020, 0xFFFF0040, "second")]
+    assert kernel_functions(listing) == [(0xFFFF0010, 0xFFFF0020, "first"), (0xFFFF0020, 0xFFFF0040, "second")]
 
 
 def test_perf_maps_as_runtimes_write_them():

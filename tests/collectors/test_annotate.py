@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import boards
+import decoding
 import pytest
 from support import (
     DATA,
@@ -31,7 +32,8 @@ from support import (
 )
 
 from pyagent.apc.decode.external import ExternalStreams
-from pyagent.apc.folder.reader import SavedCapture
+from pyagent.apc.decode.facts import Facts
+from pyagent.apc.decode.journal import Journal
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.programs import annotate
 
@@ -90,7 +92,7 @@ def test_mangled_annotations_never_break_the_decoder():
         data = bytearray(data)
         for _ in range(chance.randint(1, 5)):
             data[chance.randrange(9, len(data))] = chance.choice((0, 0xFF, chance.randrange(256)))
-        streams = ExternalStreams(lost)
+        streams = ExternalStreams(Facts(lost=lost), Journal())
         streams.feed(1, bytes(data[:50]))
         streams.feed(1, bytes(data[50:]))
         streams.take(0, 0)
@@ -254,9 +256,9 @@ def test_a_program_that_runs_already_joins_every_capture_to_its_last_moment(daem
     wait_for(Path("ready").exists)
     for _ in range(2):
         pyagent("record", "localhost", "-o", "x.apc", "-t", 0.45)
-        saved = SavedCapture("x.apc")
-        assert saved.timeline.programs.regions.end_ns.max() > saved.duration_ns - 30e6
-        assert [counter.name for counter, _ in saved.timeline.programs.counters] == ["c"]
+        saved = decoding.saved()
+        assert max(calls.end_ns.max() for calls in saved.calls("region")) > saved.duration_ns - 30e6
+        assert [counter.name for counter in saved.capture.facts.program_counters.values()] == ["c"]
 
 
 def test_garbage_and_a_flood_harm_no_other_connection(spawn):

@@ -1,6 +1,7 @@
 """Arm NN: the real library, and recordings of two of its versions."""
 
 import collections
+import itertools
 import json
 import os
 import random
@@ -11,6 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import decoding
 import psutil
 import pytest
 from support import (
@@ -30,9 +32,10 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.apc.analysis.work_summary import _backend_remarks
-from pyagent.apc.decode.inferences import ArmnnStream
-from pyagent.apc.folder.reader import SavedCapture
+from pyagent.apc.analysis.work import backend_remarks
+from pyagent.apc.decode.armnn import ArmnnStream
+from pyagent.apc.decode.facts import Facts
+from pyagent.apc.model.calls import network_groups
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.errors import WireError
 from pyagent.wire.programs import armnn as wire
@@ -55,8 +58,8 @@ def origin_ns():
 
 
 def inference_times():
-    (network,) = SavedCapture("x.apc").timeline.programs.networks
-    return list(zip(*((each + origin_ns()).tolist() for each in network.inferences), strict=True))
+    (inferences,) = decoding.saved().calls("inference")
+    return list(zip(*((each + origin_ns()).tolist() for each in inferences), strict=True))
 
 
 def connect():
@@ -69,19 +72,24 @@ def connect():
 @pytest.mark.parametrize("piece", [1, 1 << 20])
 def test_recordings_decode_to_their_expected_values(name, piece):
     data, expected = recording(name)
-    stream = ArmnnStream(lost := collections.Counter())
+    stream = ArmnnStream(facts := Facts(lost=(lost := collections.Counter())), itertools.count())
     for at in range(0, len(data), piece):
         stream.feed(data[at : at + piece])
-    (network,) = stream.take_networks(0, 1)
+    inferences, *spans = (group.spans for group in network_groups(stream.take(0, 1), facts.networks))
+    (network,) = facts.networks.values()
     guids = [layer["guid"] for layer in expected["layers"]]
     assert [layer.name for layer in network.layers] == [layer["name"] for layer in expected["layers"]]
     assert sorted(
         [guids[source], guids[index]] for index, layer in enumerate(network.layers) for source in layer.inputs
     ) == sorted(expected["connections"])
-    assert list(zip(*network.inferences, strict=True)) == [
+    assert list(zip(*inferences, strict=True)) == [
         (each["start_ns"], each["end_ns"]) for each in expected["inferences"]
     ]
-    runs = [(layer.name, layer.backend, *times) for layer in network.layers for times in zip(*layer.runs, strict=True)]
+    runs = [
+        (layer.name, layer.backend, *times)
+        for layer, each in zip(network.layers, spans, strict=True)
+        for times in zip(*each, strict=True)
+    ]
     executions = [each for inference in expected["inferences"] for each in inference["executions"]]
     assert sorted(runs) == sorted(
         (each["layer"], each["backend"], each["start_ns"], each["end_ns"]) for each in executions
@@ -107,10 +115,10 @@ def test_mangled_recordings_are_counted_and_never_break_the_decoder():
         data = bytearray(data)
         for _ in range(chance.randint(1, 30)):
             data[chance.randrange(chance.choice((1200, len(data))))] = chance.randrange(256)
-        stream = ArmnnStream(lost)
+        stream = ArmnnStream(Facts(lost=lost), itertools.count())
         try:
             stream.feed(bytes(data))
-            stream.take_networks(0, 1)
+            stream.take(0, 1)
             wire.parse_directory(bytes(data[180:832]))
         except WireError:
             lost["refused"] += 1
@@ -355,7 +363,7 @@ def test_remarks_on_backends():
             {"backend": backend, "inputs": [index - 1] * (index > 0)}
             for index, backend in enumerate(("CpuRef", *backends, "CpuRef"))
         ]
-        return " ".join(_backend_remarks(layers))
+        return " ".join(backend_remarks(layers))
 
     assert remarks("CpuAcc", "CpuAcc") == ""
     assert all(

@@ -11,12 +11,12 @@ import tty
 from pathlib import Path
 from unittest import mock
 
+import decoding
 import nidaqmx
 import numpy as np
 import pytest
 from support import DATA, PYAGENT, by_name, capture, failure, pyagent, report, wait_for, wait_for_data
 
-from pyagent.apc.folder.reader import SavedCapture
 from pyagent.collectors.daq.timebase import TimeBase
 from pyagent.tools.meters import ni
 from pyagent.tools.meters.replay import Replay
@@ -89,9 +89,9 @@ def test_one_capture_after_another_with_negative_readings_to_the_last_moment(rep
         summary = report()
         power = by_name(summary["counters"])["power_daq0"]
         assert (power["min"], power["max"], summary["gaps"]) == (-1, 3, [])
-        saved = SavedCapture("x.apc")
+        saved = decoding.saved()
         key = next(key for key, each in saved.counters.items() if each.name == "power_daq0")
-        first_ns, last_ns = saved.timeline.series[key].time_ns[[0, -1]]
+        first_ns, last_ns = saved.series[key].time_ns[[0, -1]]
         assert last_ns == pytest.approx(saved.duration_ns, abs=1e6)
         assert power["covered_s"] == pytest.approx((last_ns - first_ns) / 1e9, abs=0.001)
         assert summary["idle_power_w"]["power_daq0"] == pytest.approx(1, abs=0.01)

@@ -17,9 +17,10 @@ import seeds
 from inputs import pieces_of
 
 from pyagent.agent.capture.outbox import Outbox
+from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.summary import summarise
-from pyagent.apc.decode.contents import Contents
 from pyagent.apc.folder import CAPTURED, DATA, EVENTS, JOURNAL
+from pyagent.apc.model.live import LiveCapture
 from pyagent.collectors.base import Board, Chosen, Run
 from pyagent.collectors.daq import bridge
 from pyagent.collectors.daq.segment import Segment
@@ -27,6 +28,7 @@ from pyagent.collectors.daq.timebase import TimeBase
 from pyagent.collectors.programs import armnn as armnn_socket
 from pyagent.tools.commands import explain, export, report
 from pyagent.tools.meters.replay import Replay
+from pyagent.tools.viewer.scene import scene
 from pyagent.wire import caiman, notes
 from pyagent.wire.catalogue import build_events, parse_events
 from pyagent.wire.data.frames import Frame, build_frame
@@ -97,15 +99,15 @@ def _last(pieces, letter):
 def live(pieces):
     """A piece's first letter tells: Captured, Events, a Note, a Frame, Perf records or a viewer's Turn."""
     captured, events = _last(pieces, b"C") or b"<captured/>", _last(pieces, b"E") or b"<events/>"
-    contents = Contents(documents.parse_captured(captured), parse_events(events), with_slices=True)
+    contents = LiveCapture("", documents.parse_captured(captured), parse_events(events))
+    curves = Curves(with_stretches=True)
     for piece in [*pieces, b"T"]:
         if piece[:1] == b"N":
             contents.add_note(notes.decode(piece[1:]))
         elif piece[:1] == b"T":
-            contents.catch_up()
-            contents.timeline.sampled_offsets()
-            contents.forget(contents.duration_ns)
-            contents.lost()
+            scene(contents.step(), curves)
+            contents.recent_samples().sampled_offsets()
+            contents.trim(0, 0)
         elif frame := _frame(piece):
             contents.add_frame(frame)
 

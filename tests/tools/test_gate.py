@@ -27,7 +27,7 @@ def test_conditions_that_do_not_hold(condition):
         ("regions.step.mean_s > 50ms", "regions.step.mean_s is 0.1"),
         ("counters.filesystem_answer.max == 42 and samples >= 606", "samples is 606"),
         ("regions.stepp.mean_s > 1", "Did you mean step"),
-        ("samples < 0 and networks[0].mean_s > 1", "networks has no 0"),
+        ("samples < 0 and networks[0].mean_s > 1", "no network was captured"),
         ("app_exit != 0", "unknown in this capture"),
         ("baseline.samples > 1", "has no baseline"),
         ("samples / 0 > 1", "cannot be checked"),

@@ -11,6 +11,7 @@ import urllib.parse
 from pathlib import Path
 
 import boards
+import decoding
 import psutil
 import pytest
 from browser import Page, chromium
@@ -28,7 +29,6 @@ from support import (
     require_program,
 )
 
-from pyagent.apc.folder.reader import SavedCapture
 from pyagent.terminal.units import in_units
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "<a href='//x'>y</a>", "<img src=x onerror=alert(2)>", "&lt;b&gt;"]
@@ -99,7 +99,7 @@ def test_a_real_arm_nn_capture_shows_what_the_report_says(visit, view, mnist, fo
     assert {trace["name"] for trace in page.traces("Load")} >= {"gpu_busy", "npu_dla0_busy"}
 
     # One inference fills the screen, with its layers named, and every row follows.
-    (calls,) = (each.inferences for each in SavedCapture("x.apc").timeline.programs.networks)
+    (calls,) = decoding.saved().calls("inference")
     start, end = calls.start_ns[20] / 1e9 - 1e-6, calls.end_ns[20] / 1e9 + 1e-6
     page.type_range(start, end)
     page.until(lambda: next(iter(page.table("times").values()))[0] == "1")
@@ -112,7 +112,7 @@ def test_dragging_selects_a_range_and_its_own_hottest_functions(root, visit, vie
     summary = capture("--app", work, "library", first, "sleep", 300, "library", second)
     page = visit(view("x.apc").url)
     assert {"early", "late"} <= page.until(lambda: page.table("functions")).keys()
-    samples = SavedCapture("x.apc").timeline.samples
+    samples = decoding.saved().samples
     times = sorted(samples.time_ns / 1e9)
     pause_s = max(itertools.pairwise(times), key=lambda pair: pair[1] - pair[0])[0] + 0.1
     page.drag("Threads", pause_s, 0.98 * summary["duration_s"])
@@ -126,7 +126,7 @@ def test_dragging_selects_a_range_and_its_own_hottest_functions(root, visit, vie
 def test_names_stay_text(root, visit, chain):
     capture("--app", chain, "width", 100_000, "load", ",".join(HOSTILE), "time", 1)
     page = visit(as_file())
-    (calls,) = (each.inferences for each in SavedCapture("x.apc").timeline.programs.networks)
+    (calls,) = decoding.saved().calls("inference")
     page.type_range(calls.start_ns[0] / 1e9 - 1e-6, calls.end_ns[0] / 1e9 + 1e-6)
     page.until(lambda: set(HOSTILE) <= set(texts(page, ".layers")))
     assert "=1+1" in page.plot("Network").text_content()
@@ -145,7 +145,7 @@ def test_a_spike_survives_zooming_out_and_zooming_in_reaches_single_samples(visi
     (power,) = page.traces("Power")
     assert power["x"] == pytest.approx([43.2097 + index / 1e4 for index in range(9)], abs=1e-9)
     assert power["y"][4] == SPIKE_W and "markers" in power["mode"]
-    page.type_range(43.21, 43.2101)
+    page.type_range(43.21005, 43.21015)  # the time that the one sample stands for
     page.until(lambda: page.table("energy")["power_daq0"] == ["950 µJ", "9.5 W", "100.0 %"])
     page.tab.mouse.move(*page.point_at("Power", 43.21009))
     assert page.tab.text_content("#tip") == "power_daq0: 9.5 W at 43.210100 s"
@@ -157,8 +157,8 @@ def test_a_capture_of_gatord_and_one_with_losses(visit, work):
     lost = capture("-Z", 1, "--app", "sh", "-c", script)["lost"]["perf_records"]
     page = visit(as_file())
     assert lost and f"{lost:,} perf records" in page.tab.text_content("#problems")
-    saved = SavedCapture("x.apc")
-    page.tab.mouse.move(*page.point_at("Losses", min(saved.timeline.losses[0][0], saved.duration_ns) / 1e9))
+    saved = decoding.saved()
+    page.tab.mouse.move(*page.point_at("Losses", min(saved.capture.facts.perf_losses[0][0], saved.duration_ns) / 1e9))
     assert "records lost" in page.tab.text_content("#tip")
 
 

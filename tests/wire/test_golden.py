@@ -98,7 +98,9 @@ def test_totals(name):
         "attrs": collections.Counter(code for kind, fields in parsed if kind == Frame.PERF_ATTRS for code, _ in fields),
         "records": records,
         "samples": collections.Counter(timeline.samples.key.tolist()),
-        "counters": {key: (len(series.value), series.value.sum()) for key, series in timeline.series.items()},
+        "counters": {
+            key: (len(series.value), series.value.sum()) for key, series in timeline.series.items() if key > 0
+        },
         "origin": next(fields[0][1].monotonic_raw for kind, fields in parsed if kind == Frame.SUMMARY),
     }
     assert not +timeline.lost

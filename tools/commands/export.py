@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.energy.alignment import align_meter
-from pyagent.apc.folder.reader import SavedCapture
-from pyagent.apc.symbols.names import add_symbols_flag
 from pyagent.terminal.arguments import Parser
 from pyagent.terminal.console import Console
+from pyagent.terminal.progress import showing_progress
+from pyagent.tools.commands.source import add_source_flags, open_source
 from pyagent.tools.exports.csv_rows import csv_rows
 from pyagent.tools.exports.folded import folded_stacks
 from pyagent.tools.exports.perfetto import perfetto_trace
@@ -23,20 +22,21 @@ def build_parser() -> Parser:
     add("capture", metavar="X.apc")
     add("--format", type=str.lower, choices=_FORMATS, required=True, help="what to write")
     add("-o", "--output", metavar="FILE", required=True, help="where; - is standard output")
-    add_symbols_flag(parser)
+    add_source_flags(parser)
     return parser
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = build_parser()
     options = parser.parse_args(arguments)
-    only_stacks = options.format == "folded"
-    capture = SavedCapture(options.capture, only_perf=only_stacks, with_slices=not only_stacks)
-    profile = Profile(capture, options.symbols)
-    align_meter(capture)
-    with output_file(options.output, capture.path) as file:
-        file.writelines(_FORMATS[options.format](capture, profile))
-    if not capture.complete:
+    with showing_progress():
+        capture = open_source(options.capture, options)
+        assert capture.contents.folder is not None
+        with output_file(options.output, capture.contents.folder) as file:
+            file.writelines(_FORMATS[options.format](capture, Profile(capture, options.symbols)))
+    if not capture.contents.is_complete:
         Console().say("the capture was cut short")
-    if any(capture.lost().values()):
-        Console().say(f"the capture lost {describe_losses(capture.lost())}")
+    if capture.journal.ended_early:
+        Console().say(f"the capture ended early: {capture.journal.ended_early}")
+    if any(capture.lost.values()):
+        Console().say(f"the capture lost {describe_losses(capture.lost)}")

@@ -12,6 +12,7 @@ from pyagent.apc.folder.place import claimed
 from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.terminal.arguments import Parser
 from pyagent.terminal.console import Console, on_named_interrupt
+from pyagent.terminal.progress import showing_progress
 from pyagent.terminal.units import in_units
 from pyagent.tools.remote.subscription import Subscription, add_capture_flags
 from pyagent.wire.errors import Failure
@@ -154,14 +155,15 @@ class _Recording:
             self.subscription.abandon(trouble)
 
     async def _finish(self, writer: CaptureWriter) -> None:
-        from pyagent.apc.folder.reader import SavedCapture
+        from pyagent.apc.folder.survey import survey
 
-        capture = await asyncio.to_thread(SavedCapture, self._path, only_perf=True)  # other boards are still sending
+        with showing_progress():
+            found = await asyncio.to_thread(survey, self._path)  # other boards are still sending
         if self.subscription.gives_names:
             try:
-                for note in await self.subscription.names(await asyncio.to_thread(capture.timeline.sampled_offsets)):
+                for note in await self.subscription.names(found.offsets):
                     writer.note(note)
             except Failure as error:
                 self._say(f"function names are missing: {error}. `pyagent report --symbols DIR` can add them.")
-        size, lost = in_units(writer.data_bytes, "B"), describe_losses(capture.lost())
+        size, lost = in_units(writer.data_bytes, "B"), describe_losses(found.lost)
         self._say(f"saved {size}, lost {lost}. Next: pyagent report {shlex.quote(self._path)}")

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from pyagent.apc.analysis.functions import Profile
 from pyagent.apc.analysis.summary import summarise
 from pyagent.apc.folder import DATA
-from pyagent.apc.folder.reader import SavedCapture
-from pyagent.apc.symbols.names import add_symbols_flag
 from pyagent.terminal.arguments import Parser, port_number
 from pyagent.terminal.console import Console, on_interrupt
+from pyagent.terminal.progress import showing_progress
+from pyagent.tools.commands.source import add_source_flags, needs_saved_capture, open_source
 from pyagent.tools.remote.subscription import Subscription, add_capture_flags
 from pyagent.tools.report.text import USUAL_ROWS, as_text
 from pyagent.tools.viewer.live import LIVE_RATE_MS, LiveBoard
@@ -29,7 +29,7 @@ def build_parser() -> Parser:
     add("source", metavar="HOST[:PORT]|X.apc", help="a board's name or address, or a capture")
     add("--port", metavar="N", type=port_number, default=0, help="of the page, on loopback (any that is free)")
     add("--no-browser", action="store_true", help="only print the page's address")
-    add_symbols_flag(parser)
+    add_source_flags(parser)
     add_capture_flags(parser)
     return parser
 
@@ -41,6 +41,8 @@ def main(arguments: Sequence[str]) -> None:
     is_saved = name.lower().endswith(".apc") or os.path.basename(name) != name or os.path.isfile(f"{name}/{DATA}")
     if is_saved and (options.max_duration or options.counters or options.sample_rate):
         parser.error("-t, -C and -r are for a live board")
+    if not is_saved and needs_saved_capture(options):
+        parser.error("a part can be chosen only of a saved capture; of a live board, select it on the page")
     with contextlib.closing(PageServer(options.port)) as server:
         asyncio.run(_view_saved(options, server) if is_saved else _view_live(options, server))
 
@@ -57,9 +59,10 @@ def _announce(options: argparse.Namespace, server: PageServer) -> asyncio.Event:
 
 
 async def _view_saved(options: argparse.Namespace, server: PageServer) -> None:
-    capture = SavedCapture(options.source, with_slices=True)
-    profile = Profile(capture, options.symbols)
-    server.publish(whole_piece(capture, profile, as_text(summarise(capture, profile), USUAL_ROWS)))
+    with showing_progress():
+        capture = open_source(options.source, options)
+        profile = Profile(capture, options.symbols)
+        server.publish(whole_piece(capture, profile, as_text(summarise(capture, profile), USUAL_ROWS)))
     del capture, profile
     interrupted = _announce(options, server)
     Console().say("the page is at that address until Ctrl-C")

@@ -1,29 +1,38 @@
 """Folded stacks: `thread;caller;callee count`, as flamegraph.pl and speedscope read them."""
 
 import collections
+import functools
 from collections.abc import Iterator
 
-import numpy as np
-
 from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.decode.contents import Contents
-from pyagent.apc.decode.records import tid_of
+from pyagent.apc.analysis.stacks import stack_counts
+from pyagent.apc.model.capture import Capture
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 
+_MOST_FRAMES_HELD = 2_000_000  # beyond this a stack may get several lines, which every reader adds up
 
-def folded_stacks(capture: Contents, profile: Profile) -> Iterator[bytes]:
-    symbols, stacks, of_sample = profile.call_stacks()
-    if not stacks:
-        raise Failure("this capture has no samples, and so no stacks; `pyagent report` says why")
-    frames = [_frame(str(symbol)) for symbol in symbols]
-    pairs, counts = np.unique(tid_of(profile.samples.task) * len(stacks) + of_sample, return_counts=True)
-    totals: collections.Counter[tuple[str, int]] = collections.Counter()
-    for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-        tid, stack = divmod(pair, len(stacks))
-        totals[capture.timeline.thread_names.get(tid) or ("[unknown]" if tid else "[idle]"), stack] += count
-    for (thread, stack), count in totals.items():
-        yield f"{';'.join([_frame(thread), *map(frames.__getitem__, stacks[stack])])} {count}\n".encode()
+
+def folded_stacks(capture: Capture, profile: Profile) -> Iterator[bytes]:
+    totals: collections.Counter[tuple[str, tuple[int, ...]]] = collections.Counter()
+    frame_text = functools.cache(lambda number: _frame(str(profile.symbols[number])))
+
+    def lines() -> Iterator[bytes]:
+        for (thread, frames), count in totals.items():
+            yield f"{';'.join([_frame(thread), *map(frame_text, frames)])} {count}\n".encode()
+        totals.clear()
+
+    frames_held = 0
+    for each in stack_counts(capture, profile):
+        if frames_held > _MOST_FRAMES_HELD:
+            yield from lines()
+            frames_held = 0
+        key = each.thread, each.frames
+        frames_held += 0 if key in totals else len(each.frames) + 16  # an entry's own size is that of so many frames
+        totals[key] += each.samples
+    if not totals:
+        raise Failure("this capture has no samples there, and so no stacks; `pyagent report` says why")
+    yield from lines()
 
 
 def _frame(name: str) -> str:

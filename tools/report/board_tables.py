@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pyagent.apc.analysis.summary import Summary
+from pyagent.apc.analysis.schema import Accelerator, Counter, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
 from pyagent.wire.text import printable
@@ -29,25 +29,25 @@ def sections(summary: Summary) -> Iterator[str]:
         yield "\n".join(lines)
 
 
-def _accelerator_row(each: Summary) -> Sequence[str]:
-    figures = (("mean", "%"), ("max", "%"), ("clock_hz", "Hz"), ("window_s", "s"))
-    return each["name"], *(in_units(each[name], unit) for name, unit in figures), each["explanation"]
+def _accelerator_row(each: Accelerator) -> Sequence[str]:
+    figures = ((each["mean"], "%"), (each["max"], "%"), (each["clock_hz"], "Hz"), (each["window_s"], "s"))
+    return each["name"], *(in_units(*figure) for figure in figures), each["explanation"]
 
 
-def _remarks(each: Summary) -> Iterator[str]:
+def _remarks(each: Accelerator) -> Iterator[str]:
     if each.get("busy_at_most") is None:
         return
     name, at_most = each["name"].removesuffix("_awake"), in_units(each["busy_at_most"], "%")
     if each["busy_at_least"] is not None:
         at_least = in_units(each["busy_at_least"], "%")
         yield f"{name} was busy at most {at_most} of the time, and at least {at_least} while the model ran."
-    elif each["busy_at_most"] > 0:
+    elif each["busy_at_most"]:
         yield f"{name} was busy at most {at_most} of the time. For a lower bound, give a detailed --benchmark FILE."
     if each["awake_when_idle"]:
         yield f"{name} read awake even when idle, so that upper bound says nothing: something holds it out of sleep."
 
 
-def _rail_row(rail: Summary, duration_s: float, idle_w: float | None) -> Sequence[str]:
+def _rail_row(rail: Counter, duration_s: float, idle_w: float | None) -> Sequence[str]:
     is_partial = 0 < rail["covered_s"] < 0.95 * duration_s
     remark = f"over only {in_units(rail['covered_s'], 's')} of the capture" if is_partial else ""
     watts = (in_units(value, "W") for value in (idle_w, rail["mean"], rail["max"]))

@@ -3,15 +3,15 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from pyagent.apc.analysis.summary import Summary
+from pyagent.apc.analysis.schema import Compared, Network, Region, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
 
 
-def compare(summary: Summary, baseline: Summary) -> list[Summary]:
+def compare(summary: Summary, baseline: Summary) -> list[Compared]:
     """A figure that only one of them has is kept, with null for the other."""
     ours, theirs = (dict(_figures(each)) for each in (summary, baseline))
-    entries = []
+    entries: list[Compared] = []
     for figure, unit in ours | theirs:
         value, before = ours.get((figure, unit)), theirs.get((figure, unit))
         ratio = (
@@ -25,6 +25,7 @@ def compare(summary: Summary, baseline: Summary) -> list[Summary]:
 def _figures(summary: Summary) -> Iterator[tuple[tuple[str, str], float | str | None]]:
     yield ("duration", "s"), summary["duration_s"]
     yield ("CPU time", "s"), summary["cpu_time_s"]
+    yield ("peak memory", "B"), summary["peak_rss_bytes"]
     for index, network in enumerate(summary["networks"]):
         label = f"network {index}"
         yield (f"{label} inferences", ""), network["inferences"]
@@ -47,22 +48,27 @@ def _figures(summary: Summary) -> Iterator[tuple[tuple[str, str], float | str | 
             yield (f"{counter['name']} mean", counter["unit"]), counter["mean"]
 
 
-def _timed(label: str, of: Summary) -> Iterator[tuple[tuple[str, str], float | None]]:
-    for figure in ("mean", "p50", "p99", "first"):
-        yield (f"{label} {figure}", "s"), of[f"{figure}_s"]
+def _timed(label: str, of: Region | Network) -> Iterator[tuple[tuple[str, str], float | None]]:
+    for figure, seconds in {
+        "mean": of["mean_s"],
+        "p50": of["p50_s"],
+        "p99": of["p99_s"],
+        "first": of["first_s"],
+    }.items():
+        yield (f"{label} {figure}", "s"), seconds
     yield (f"{label} cores busy", ""), of["cores_busy"]
     for rail, joules in of["energy_j"].items():
         yield (f"{label} energy, {rail}", "J"), joules
 
 
-def comparison_table(entries: Sequence[Summary]) -> str:
+def comparison_table(entries: Sequence[Compared]) -> str:
     def shown(value: float | str | None, unit: str) -> str:
         return value if isinstance(value, str) else in_units(value, unit)
 
     rows = [
         (
             each["figure"],
-            *(shown(each[side], each["unit"]) for side in ("baseline", "value")),
+            *(shown(value, each["unit"]) for value in (each["baseline"], each["value"])),
             f"{each['ratio']:.2f}x" if each["ratio"] is not None else "",
         )
         for each in entries

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pyagent.apc.analysis.summary import Summary
+from pyagent.apc.analysis.schema import Summary
+from pyagent.tools.report.doubts import doubt_about_figure, doubts_about_run
 from pyagent.wire.errors import Failure
-from pyagent.wire.text import describe_exit
 from pyagent.wire.xml.configuration import suggestion
 
 MAX_CHARACTERS = 1000
@@ -26,6 +26,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne,
 }
 _UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "j": 1, "mj": 1e-3, "uj": 1e-6, "kb": 1e3, "mb": 1e6, "gb": 1e9}
+_ONE_OF = {"networks": "network", "regions": "region", "markers": "marker", "accelerators": "accelerator load"}
 _QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])(\d+\.?\d*) ?({"|".join(_UNITS)})\b""", re.IGNORECASE)
 
 
@@ -64,31 +65,53 @@ class Condition:
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
                 sides = [self._value(each) for each in (left, *others)]
                 return all(_OPERATORS[type(op)](*pair) for op, *pair in zip(ops, sides, sides[1:], strict=False))
-        figure = self._seen[ast.unparse(node)] = self._look_up(node)
+        return self._figure(node)
+
+    def _figure(self, node: ast.expr) -> Any:
+        figure, path = self._look_up(node)
+        text = ast.unparse(node)
+        self._seen[text] = figure
         if figure is None or isinstance(figure, list | dict):
-            raise Failure(f"{ast.unparse(node)} is {'unknown in this capture' if figure is None else 'not one figure'}")
+            raise Failure(f"{text} is {'unknown in this capture' if figure is None else 'not one figure'}")
+        summary, path = (self._summary["baseline"], path[1:]) if path[0] == "baseline" else (self._summary, path)
+        if doubt := doubt_about_figure(summary, path):
+            raise Failure(f"{text} reads {figure} but may be wrong, since {doubt}")
         return figure
 
-    def _look_up(self, node: ast.expr) -> Any:
+    def _look_up(self, node: ast.expr) -> tuple[Any, list[str]]:
+        """What it names, and the keys on the way there."""
         match node:
             case ast.Name(id=name):
-                return _member(self._summary, name, "the report")
-            case ast.Attribute(value=owner, attr=name):
-                return _member(self._look_up(owner), name, ast.unparse(owner))
-            case ast.Subscript(value=owner, slice=ast.Constant(value=int() | str() as key)):
-                return _member(self._look_up(owner), key, ast.unparse(owner))
+                return _member(self._summary, name, "the report"), [name]
+            case (
+                ast.Attribute(value=owner, attr=key)
+                | ast.Subscript(value=owner, slice=ast.Constant(value=int() | str() as key))
+            ):
+                found, path = self._look_up(owner)
+                member = _member(found, key, ast.unparse(owner))
+                is_named_entry = isinstance(found, list) and isinstance(member, dict) and member.get("name")
+                return member, [*path, member["name"] if is_named_entry else str(key)]
         raise Failure(f"{ast.unparse(node)} is not a figure, a number or arithmetic")
 
 
 def _member(owner: Any, key: str | int, label: str) -> Any:
     """A list's entries are found by place or by name. A lone network stands for its list."""
     if isinstance(owner, list):
+        of_what = label.rpartition(".")[2]
+        if not owner and of_what in _ONE_OF:
+            raise Failure(f"no {_ONE_OF[of_what]} was captured" + " in the baseline" * label.startswith("baseline"))
         if isinstance(key, int) and key < len(owner):
             return owner[key]
-        named = [each for each in owner if isinstance(each, dict) and "name" in each]
+        named = [each for each in owner if isinstance(each, dict) and each.get("name")]
         if len(matches := [each for each in named if each["name"] == key]) > 1:
             raise Failure(f"{label} has several called {key}; give its place, as in {label}[0]")
-        owner = owner[0] if len(owner) == 1 and not named else {each["name"]: each for each in named + matches}
+        if of_what == "networks" and not matches and isinstance(key, str) and key in owner[0] and len(owner) > 1:
+            raise Failure(f"there are {len(owner)} networks; give a place, as in {label}[0]")
+        owner = (
+            owner[0]
+            if of_what == "networks" and len(owner) == 1 and not matches
+            else {each["name"]: each for each in named}
+        )
     if not isinstance(owner, dict) or key not in owner:
         names = [name for name in owner if isinstance(name, str)] if isinstance(owner, dict) else []
         raise Failure(f"{label} has no {key}. {suggestion(str(key), names)}".strip())
@@ -96,9 +119,7 @@ def _member(owner: Any, key: str | int, label: str) -> Any:
 
 
 def complaints(summary: Summary, conditions: Sequence[Condition]) -> Iterator[str]:
-    for label, each in (("", summary), ("baseline's ", summary.get("baseline"))):
-        if each and not each["complete"]:
-            yield f"the {label}capture was cut short"
-        if each and each["app_exit"] and not each["app_ended_by_agent"]:
-            yield f"the {label}program {describe_exit(each['app_exit'], ended_by_agent=False)}"
+    yield from doubts_about_run(summary, "the")
+    if "baseline" in summary:
+        yield from doubts_about_run(summary["baseline"], "the baseline's")
     yield from filter(None, (condition.complaint(summary) for condition in conditions))

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from pyagent.apc.analysis.summary import Summary
+from pyagent.apc.analysis.schema import Function, Inside, Layer, Summary, Timing
 from pyagent.terminal.table import table
-from pyagent.terminal.units import function_name, in_units
+from pyagent.terminal.units import in_units
+from pyagent.tools.report import energy_tables
+from pyagent.tools.report.function_tables import function_name
 from pyagent.wire.text import printable
 
-_TIMES = {"Mean": "mean_s", "p50": "p50_s", "p99": "p99_s", "First": "first_s", "Mean of rest": "mean_after_first_s"}
+_TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")
 _LOOKED_INTO = 5
+_WORTH_SHOWING = 0.05  # a share of the samples
 
 
 def sections(summary: Summary, top: int) -> Iterator[str]:
@@ -22,53 +25,48 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
         rows = [(each["name"], f"{each['count']:,}", in_units(each["total_s"], "s"), *_times(each)) for each in regions]
         lines = [table(("<Region", "Calls", "Total", *_TIMES), rows)]
         lines += (line for each in regions[:_LOOKED_INTO] for line in _inside(f"Inside {each['name']}", each))
+        lines += [f"and {len(summary['regions']) - top:,} more regions; --top shows them"] * (
+            len(summary["regions"]) > top
+        )
         yield "\n".join([*lines, *(printable(f"{regions[0]['name']}: {remark}") for remark in regions[0]["remarks"])])
-    if summary["idle_power_w"] and (measured := list(_measured(summary, top))):
-        yield _energy_table(summary, measured)
+    yield from energy_tables.sections(summary, top)
     if markers := summary["markers"]:
-        rows = [(in_units(each["time_s"], "s"), each["text"]) for each in markers[:top]]
-        yield table(("Time", "<Marker"), rows + [("", f"and {len(markers) - top:,} more")] * (len(markers) > top))
+        moments = [(in_units(each["time_s"], "s"), each["text"]) for each in markers[:top]]
+        yield table(("Time", "<Marker"), moments + [("", f"and {len(markers) - top:,} more")] * (len(markers) > top))
 
 
-def _measured(summary: Summary, top: int) -> Iterator[tuple[str, Summary]]:
-    for index, network in enumerate(summary["networks"]):
-        yield f"network {index}", network
-        yield from ((f"  {layer['name']}", layer) for layer in network["layers"] if any(layer["energy_j"].values()))
-    yield from ((each["name"], each) for each in summary["regions"][:top])
-
-
-def _energy_table(summary: Summary, measured: Sequence[tuple[str, Summary]]) -> str:
-    figures = ("energy_j", "energy_above_idle_j", "energy_uncertainty_j")
-    rows = [
-        (label, rail, *(in_units(of[figure][rail], "J") for figure in figures), of["energy_notes"].get(rail, ""))
-        for label, of in measured
-        for rail in of["energy_j"]
+def _times(of: Timing) -> list[str]:
+    return [
+        in_units(each, "s")
+        for each in (of["mean_s"], of["p50_s"], of["p99_s"], of["first_s"], of["mean_after_first_s"])
     ]
-    lines = [table(("<Energy per call", "<Rail", "Total", "Above idle", "+/-", "<"), rows)]
-    for index, network in enumerate(summary["networks"]):
-        if short := [each for each in network["layers"] if each["energy_notes"] and not any(each["energy_j"].values())]:
-            reason = next(iter(short[0]["energy_notes"].values()))
-            lines.append(
-                printable(f"{len(short)} layers of network {index} have no figure: {reason}. Use a faster meter.")
-            )
-    return "\n".join(lines)
 
 
-def _times(of: Summary) -> list[str]:
-    return [in_units(of[figure], "s") for figure in _TIMES.values()]
-
-
-def _inside(label: str, of: Summary) -> Iterator[str]:
-    parts = [] if of["cores_busy"] is None else [f"{of['cores_busy']:.2f} cores busy"]
+def _inside(label: str, of: Inside) -> Iterator[str]:
+    own, others = of["samples"] or 0, of["other_samples"] or 0
+    shows_others = others >= max(_WORTH_SHOWING * (own + others), 1)
+    busy = of["cores_busy"]
+    if busy is not None and shows_others:
+        parts = [f"{busy - (of['other_cores_busy'] or 0):.2f} cores busy in its own thread"]
+    else:
+        parts = [] if busy is None else [f"{busy:.2f} cores busy"]
     parts += (f"{name} {in_units(load, '%')}" for name, load in of["accelerators"].items() if load is not None)
-    hottest = [each for each in of["functions"][:3] if each["self"] >= 0.05 * of["samples"]]
-    if parts or hottest:
+    # Beside the other threads' many samples, a sleeping thread's few would pass for its work.
+    hottest = _hottest(of["functions"], own) if own >= _WORTH_SHOWING * others else []
+    if parts or hottest or shows_others:
         yield printable(f"{label}: {', '.join(parts)}".strip())
-    for each in hottest:
-        yield printable(f"  {each['self'] / of['samples']:6.1%}  {function_name(each['name'])}  ({each['module']})")
+    yield from hottest
+    if shows_others:
+        yield "  Meanwhile, in other threads:" + ("" if busy is None else f" {of['other_cores_busy']:.2f} cores busy")
+        yield from (f"  {line}" for line in _hottest(of["other_functions"], others))
 
 
-def _layer_table(layers: Sequence[Summary]) -> str:
+def _hottest(functions: Sequence[Function], samples: int) -> list[str]:
+    shown = (each for each in functions[:3] if each["self"] >= _WORTH_SHOWING * samples)
+    return [printable(f"  {each['self'] / samples:6.1%}  {function_name(each)}  ({each['module']})") for each in shown]
+
+
+def _layer_table(layers: Sequence[Layer]) -> str:
     rows = [
         (
             index,

@@ -5,7 +5,7 @@ import zlib
 
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.folder.reader import SavedCapture
+from pyagent.apc.model.capture import Capture
 from pyagent.tools.output_file import output_file
 from pyagent.tools.viewer.html import DATA_PLACE, page_html
 from pyagent.tools.viewer.pieces import Piece, encode_piece
@@ -14,19 +14,20 @@ from pyagent.tools.viewer.scene import samples, scene
 _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
 
 
-def whole_piece(capture: SavedCapture, profile: Profile, report: str) -> Piece:
-    problem = "" if capture.complete else "This capture was cut short"
+def whole_piece(capture: Capture, profile: Profile, report: str) -> Piece:
+    problem = "" if capture.contents.is_complete else "This capture was cut short"
     return encode_piece(
-        scene(capture, Curves(), capture.path.absolute().name, problem)
+        scene(capture, Curves(with_stretches=True), problem)
         | {"notes": [], "samples": samples(profile), "report": report}
     )
 
 
-def write_page(path: str, capture: SavedCapture, profile: Profile, report: str) -> None:
+def write_page(path: str, capture: Capture, profile: Profile, report: str) -> None:
     before, _, after = page_html().partition(DATA_PLACE)
     packer = zlib.compressobj(level=1)
     packed = b"".join([*map(packer.compress, whole_piece(capture, profile, report)), packer.flush()])
-    with output_file(path, capture.path) as file:
+    assert capture.contents.folder is not None
+    with output_file(path, capture.contents.folder) as file:
         file.write(before.encode())
         for at in range(0, len(packed), _BYTES_PER_ELEMENT):
             text = base64.b64encode(packed[at : at + _BYTES_PER_ELEMENT])

@@ -1,12 +1,18 @@
 """Packed integers in bulk, through NumPy. Importing this costs 30 ms and 12 MB, so the agent waits for a need."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pyagent.wire.data.packed import MAX_PACKED_BYTES
 from pyagent.wire.errors import WireError
 
-Words = NDArray[np.int64]
+# Of 64 bits, except in stored columns that need fewer. Before NumPy 1.22 its scalar types take no parameter.
+if TYPE_CHECKING:
+    Words = NDArray[np.signedinteger[Any]]
+else:
+    Words = np.ndarray
 
 _CHUNK_WORDS = 16384  # keeps the temporaries in cache
 

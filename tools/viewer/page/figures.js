@@ -2,15 +2,16 @@
 
 const MOST_TABLE_ROWS = 10;
 
-// Each value stands for a length of time before its own, which a gap makes 0.
+// Adds up the model's stretches: each value stands for a length of time, which ends `lead` after the value's own.
 function energyWithin(line, [from, to]) {
   let [joules, covered] = [0, 0];
-  for (const { time, value, scale, lengths } of line.segments) {
-    for (let index = firstAtOrAfter(time, from); index < time.length; index++) {
-      const start = time[index] - lengths[lengths.length > 1 ? index : 0];
+  for (const { time, value, held = value, scale, lengths, lead } of line.segments) {
+    for (let index = firstAtOrAfter(time, from - lead); index < time.length; index++) {
+      const end = time[index] + lead;
+      const start = end - lengths[lengths.length > 1 ? index : 0];
       if (start > to) break;
-      const inside = Math.min(time[index], to) - Math.max(start, from);
-      joules += inside * value[index] * scale;
+      const inside = Math.min(end, to) - Math.max(start, from);
+      joules += inside * held[index] * scale;
       covered += inside;
     }
   }

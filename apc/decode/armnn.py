@@ -2,11 +2,14 @@
 
 import array
 import collections
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from pyagent.apc.decode.spans import Spans
+from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Runs
+from pyagent.apc.decode.columns import where
+from pyagent.apc.decode.facts import Facts, Layer, Network
 from pyagent.wire.data.times import MAX_TIME_NS
 from pyagent.wire.errors import WireError
 from pyagent.wire.programs import armnn
@@ -14,21 +17,8 @@ from pyagent.wire.programs.armnn import EVENT, EXECUTION, LINK, RETENTION, Packe
 from pyagent.wire.programs.armnn_graph import Graph
 from pyagent.wire.text import decode
 
+_FOREIGN = -2  # in place of a layer that is not of its inference's network
 _RHYTHM = 32  # inferences that are remembered, to see a hole among those that follow
-
-
-class Layer(NamedTuple):
-    name: str
-    backend: str | None
-    inputs: list[int]  # the layers that feed it, by their place in the network
-    runs: Spans
-
-
-class Network(NamedTuple):
-    pid: int
-    process: str
-    inferences: Spans
-    layers: list[Layer]
 
 
 class _Life:
@@ -42,16 +32,20 @@ class _Life:
 
 
 class ArmnnStream:
-    def __init__(self, lost: collections.Counter[str]) -> None:
+    def __init__(self, facts: Facts, network_ids: Iterator[int]) -> None:
         self.metadata = armnn.Metadata(0, "", "")
-        self._lost = lost
+        self._facts = facts
+        self._lost = facts.lost
+        self._ids: dict[int, int] = collections.defaultdict(network_ids.__next__)  # by GUID
+        self._described: object = None
         self._packets = armnn.PacketReader()
         self._records = armnn.RecordReader()
         self._graph = Graph()
         self._alive: dict[int, _Life] = collections.defaultdict(_Life)
         self._event = (0, 0)  # the latest, which the next link refers to: GUID and time
-        self._inferences: dict[int, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
+        # By network: the start, end, layer, and inference's start and end of each run.
         self._runs: dict[int, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
+        self._layer_numbers: dict[int, int] = {}  # GUIDs do not fit a signed word
         self._inference_guids = array.array("Q")
         self._checked_guids = 0
         self._unplaced_ns: list[int] = []  # for each run of no known layer, when its inference began
@@ -96,9 +90,10 @@ class ArmnnStream:
             return
         if life.of in self._graph.networks:
             self._inference_guids.append(entity)
-            self._inferences[life.of].extend((life.start_ns, time_ns))
+            runs, numbers, whole = self._runs[life.of], self._layer_numbers, (life.start_ns, time_ns)
+            runs.extend((*whole, WHOLE_INFERENCE, *whole))
             for layer, start_ns, end_ns in life.runs:
-                self._runs[layer].extend((start_ns, end_ns, life.start_ns))
+                runs.extend((start_ns, end_ns, numbers.setdefault(layer, len(numbers)), *whole))
         elif life.parent is not None:
             if placed := self._graph.workload(life.of):
                 self._backends[placed[0]] = placed[1]
@@ -106,36 +101,50 @@ class ArmnnStream:
             else:
                 self._unplaced_ns.append(life.parent.start_ns or life.start_ns)
 
-    def take_networks(self, origin_ns: int, pid: int) -> list[Network]:
-        """With the inferences since the last call, less those that began before the capture."""
-        graph, networks = self._graph, []
+    def take(self, origin_ns: int, pid: int) -> list[Runs]:
+        """The inferences since the last call, less those that began before the capture."""
+        if self._described != (state := (self._graph.revision, len(self._backends), pid)):
+            self._described = state
+            self._describe_networks(pid)
+        taken = [self._placed(guid, runs, origin_ns) for guid, runs in self._runs.items()]
+        self._lost["armnn_unplaced_layer_runs"] += sum(start_ns >= origin_ns for start_ns in self._unplaced_ns)
+        self._lost["armnn_inferences"] += self._missing_inferences()
+        self._runs.clear()
+        self._unplaced_ns.clear()
+        return taken
 
-        def spans(times: "array.array[int]", columns: int) -> Spans:
-            rows = np.frombuffer(times, np.int64).reshape(-1, columns) - origin_ns
-            rows = rows[rows[:, 0 if columns == 2 else 2] >= 0]
-            return Spans(rows[:, 0], rows[:, 1])
-
-        inputs = collections.defaultdict(list)
+    def _describe_networks(self, pid: int) -> None:
+        graph, inputs = self._graph, collections.defaultdict(list)
         for producer, consumer in graph.connections:
             inputs[consumer].append(producer)
-        for guid, layer_guids in graph.networks.items():
+        for number, (guid, layer_guids) in enumerate(graph.networks.items(), 1):
             place = {layer: index for index, layer in enumerate(layer_guids)}
-            layers = [
+            layers = tuple(
                 Layer(
-                    decode(graph.layer_names.get(layer, b"")),
-                    decode(self._backends.get(layer, b"")) or None,
-                    [place[producer] for producer in inputs[layer] if producer in place],
-                    spans(self._runs[layer], 3),
+                    name=decode(graph.layer_names.get(layer, b"")),
+                    type=None,
+                    backend=decode(self._backends.get(layer, b"")) or None,
+                    inputs=tuple(place[producer] for producer in inputs[layer] if producer in place),
                 )
                 for layer in layer_guids
-            ]
-            networks.append(Network(pid, self.metadata.process, spans(self._inferences[guid], 2), layers))
-        self._lost["armnn_unplaced_layer_runs"] += sum(start_ns >= origin_ns for start_ns in self._unplaced_ns)
-        for taken in (self._inferences, self._runs, self._unplaced_ns):
-            taken.clear()
-        return networks
+            )
+            self._facts.networks[self._ids[guid]] = Network("armnn", None, pid, self.metadata.process, number, layers)
 
-    def missing_inferences(self) -> int:
+    def _placed(self, network_guid: int, runs: "array.array[int]", origin_ns: int) -> Runs:
+        """With each layer's place in the network, and times on the capture's clock."""
+        start, end, layer, inference_start, inference_end = np.frombuffer(runs, np.int64).reshape(-1, 5).T
+        places = {guid: place for place, guid in enumerate(self._graph.networks[network_guid])}
+        place = np.array([*(places.get(guid, _FOREIGN) for guid in self._layer_numbers), WHOLE_INFERENCE], np.int64)[
+            layer
+        ]
+        began_inside = inference_start >= origin_ns
+        self._lost["armnn_unplaced_layer_runs"] += int((began_inside & (place == _FOREIGN)).sum())
+        times = (column - origin_ns for column in (start, end, inference_start, inference_end))
+        start, end, inference_start, inference_end = times
+        placed = Runs(start, end, place, inference_start, inference_end, self._ids[network_guid])
+        return where(placed, began_inside & (place != _FOREIGN))
+
+    def _missing_inferences(self) -> int:
         """Arm NN numbers all that it records from one counter, so dropped inferences leave a hole of a known size.
 
         Several networks share that counter in no fixed rhythm, and then only the agent's count of overflows tells.

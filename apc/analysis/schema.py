@@ -1,0 +1,207 @@
+"""The object that `report --json` prints. docs/json.md says what each key means, and keys keep their meaning."""
+
+from typing import Literal, TypedDict
+
+from pyagent.apc.energy.calls import Energy
+
+Origin = Literal["polled", "meter", "samples", "program"]
+
+
+class Part(TypedDict):
+    from_s: float
+    to_s: float
+    pid: int | None
+    tid: int | None
+
+
+class Gap(TypedDict):
+    counter: str
+    start_s: float
+    end_s: float | None
+    reason: str
+
+
+class CpuChange(TypedDict):
+    time_s: float
+    cpu: int
+    online: bool
+
+
+class Marker(TypedDict):
+    time_s: float
+    pid: int
+    tid: int | None
+    text: str
+
+
+class _Totalled(TypedDict, total=False):
+    total: float | None  # only of a count
+
+
+class Statistics(_Totalled):
+    count: int
+    min: float | None
+    mean: float | None
+    max: float | None
+
+
+class _CounterOptions(TypedDict, total=False):
+    energy_j: float | None  # only of power
+    covered_s: float
+    cores: dict[str, Statistics]
+
+
+class Counter(Statistics, _CounterOptions):
+    name: str
+    title: str
+    label: str
+    unit: str
+    origin: Origin
+
+
+class _DspBounds(TypedDict, total=False):
+    busy_at_most: float | None
+    busy_at_least: float | None
+
+
+class Accelerator(_DspBounds):
+    name: str
+    meaning: str
+    explanation: str
+    kind: str | None
+    source: str | None
+    clock_hz: float | None
+    mean: float | None
+    max: float | None
+    window_s: float | None
+    idle_mean: float | None
+    awake_when_idle: bool | None
+
+
+class MeterAlignment(TypedDict):
+    method: str
+    uncertainty_s: float
+    shift_s: float
+
+
+class PowerTotal(TypedDict):
+    rails: list[str]
+    is_board_input: bool
+    mean_w: float
+    energy_j: float
+
+
+class Function(TypedDict):
+    name: str | None
+    module: str
+    self: int
+    total: int
+
+
+class _CpuUse(TypedDict):
+    pid: int
+    name: str | None
+    cpu_time_s: float
+    samples: int
+    context_switches: int
+
+
+class Thread(_CpuUse):
+    tid: int
+
+
+class Process(_CpuUse):
+    threads: int
+
+
+class Timing(TypedDict):
+    mean_s: float | None
+    p50_s: float | None
+    p99_s: float | None
+    first_s: float | None
+    mean_after_first_s: float | None
+    total_s: float
+
+
+class Inside(TypedDict):
+    """What went on while calls were open. For a region, `other_` is the rest of its process."""
+
+    cores_busy: float | None
+    accelerators: dict[str, float | None]
+    samples: int | None
+    functions: list[Function]
+    other_samples: int | None
+    other_functions: list[Function]
+    other_cores_busy: float | None
+    remarks: list[str]
+
+
+class Region(Timing, Inside, Energy):
+    name: str
+    count: int
+
+
+class Layer(Timing, Energy):
+    name: str
+    type: str | None
+    backend: str | None
+    inputs: list[int]
+    count: int
+    share_percent: float | None
+
+
+class Network(Timing, Inside, Energy):
+    runtime: str
+    name: str | None
+    pid: int
+    process: str
+    inferences: int
+    layers: list[Layer]
+
+
+class Compared(TypedDict):
+    figure: str
+    unit: str
+    baseline: float | str | None
+    value: float | str | None
+    ratio: float | None
+
+
+class _BesideABaseline(TypedDict, total=False):
+    baseline: "Summary"
+    comparison: list[Compared]
+
+
+class Summary(_BesideABaseline):
+    duration_s: float
+    part: Part | None
+    complete: bool
+    ended_early: str | None
+    joined_after_s: float | None
+    app_exit: int | None
+    app_ended_by_agent: bool | None
+    machine: str | None
+    cores: dict[str, str]
+    system_wide: bool
+    lost: dict[str, int]
+    gaps: list[Gap]
+    warnings: list[str]
+    cpu_changes: list[CpuChange]
+    sample_rate_hz: int | None
+    sampled_on: list[str]
+    samples: int
+    cpu_time_s: float | None
+    context_switches: int | None
+    peak_rss_bytes: int | None
+    counters: list[Counter]
+    accelerators: list[Accelerator]
+    idle_power_w: dict[str, float | None]
+    meter_alignment: MeterAlignment | None
+    power_total: PowerTotal | None
+    functions: list[Function]
+    switch_functions: list[Function]
+    threads: list[Thread]
+    processes: list[Process]
+    regions: list[Region]
+    networks: list[Network]
+    markers: list[Marker]

@@ -1,0 +1,176 @@
+"""CPU time, switches and samples, for each thread and process."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pyagent.apc.analysis.schema import Process, Thread
+from pyagent.apc.decode.blocks import Ending, Samples
+from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of
+from pyagent.apc.model.capture import Capture
+from pyagent.terminal.units import in_units
+from pyagent.wire.data.words import Words
+
+_OWN_ROW_NS = 10_000_000  # a name that a thread had for less CPU time, as between fork and exec, gets no row of its own
+_LONGEST_SWITCH_NS = 2_000_000  # with an exit's share. More is time that the records lack for another reason
+_SHORTEST_SWITCH_NS = 1000
+_WORTH_A_NOTE, _WORTH_A_NOTE_NS = 0.03, 20_000_000
+
+
+@dataclasses.dataclass
+class _Use:
+    running_ns: int = 0
+    switches: int = 0
+    endings: int = 0
+    samples: int = 0
+    last_ns: int = -(1 << 62)
+
+    def add(self, other: "_Use") -> None:
+        self.running_ns += other.running_ns
+        self.switches += other.switches
+        self.endings += other.endings
+        self.samples += other.samples
+
+
+class CpuUse:
+    """A program's records leave out the switches themselves, which can be a third of its time.
+
+    The kernel's total has them, and what it has beyond the records is shared evenly among the switches.
+    """
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._names = capture.contents.thread_names
+        self._uses: dict[tuple[int, int, int], _Use] = collections.defaultdict(_Use)  # by process, thread and name
+        for slices in capture.slices():
+            sums = {
+                "running_ns": slices.end_ns - slices.start_ns,
+                "switches": slices.ending == Ending.SWITCH,
+                "endings": slices.ending != Ending.GOES_ON,
+            }
+            self._add(slices.task, slices.start_ns, sums)
+        self._has_records = bool(capture.facts.running_ns or capture.facts.slice_endings)
+        self._kernel_ns, self._recorded_ns, endings = _accounts(capture)
+        switch_ns = 0 if self._kernel_ns is None else (self._kernel_ns - self._recorded_ns) / max(endings, 1)
+        self._switch_ns = switch_ns if 0 < switch_ns <= _LONGEST_SWITCH_NS and not capture.lost["perf_records"] else 0
+        self._recorded_ns += round(self._switch_ns * endings)
+
+    def add_samples(self, samples: Samples) -> None:
+        self._add(samples.task, samples.time_ns, {"samples": None})
+
+    def _add(self, task: Words, time_ns: Words, amounts: dict[str, Any]) -> None:
+        tasks, task_place = numbered(task)
+        name_count = len(self._names.names)
+        groups, group = numbered(task_place * name_count + self._names.at(tid_of(task), time_ns))
+        tasks, last_ns = tasks[groups // name_count], np.empty(len(groups), np.int64)
+        last_ns[group] = time_ns  # any of its times orders a thread's names
+        keys = zip(pid_of(tasks).tolist(), tid_of(tasks).tolist(), (groups % name_count).tolist(), strict=True)
+        uses = [self._uses[key] for key in keys]
+        for use, at_ns in zip(uses, last_ns.tolist(), strict=True):
+            use.last_ns = max(use.last_ns, at_ns)
+        for field, amount in amounts.items():
+            for use, total in zip(uses, sums_by(group, amount, len(groups)).tolist(), strict=False):
+                setattr(use, field, getattr(use, field) + total)
+
+    def _seconds(self, use: _Use) -> float:
+        return (use.running_ns + self._switch_ns * use.endings) / 1e9
+
+    @property
+    def cpu_time_s(self) -> float | None:
+        usage, selection = self._capture.journal.usage, self._capture.selection
+        is_whole = not (selection.has_range or selection.has_filter)
+        if (
+            is_whole
+            and usage
+            and self._kernel_ns is not None
+            and usage["time_ns"] >= self._capture.facts.last_ns - _WORTH_A_NOTE_NS
+        ):
+            return self._kernel_ns / 1e9
+        return (
+            sum(self._seconds(use) for (_, tid, _), use in self._uses.items() if tid > 0) if self._has_records else None
+        )
+
+    @property
+    def context_switches(self) -> int | None:
+        return sum(use.switches for use in self._uses.values()) if self._has_records else None
+
+    def warnings(self) -> Iterator[str]:
+        facts = self._capture.facts
+        if self._kernel_ns is None:
+            if (
+                not facts.system_wide
+                and facts.slice_endings * _SHORTEST_SWITCH_NS
+                > _WORTH_A_NOTE * facts.running_ns
+                > _WORTH_A_NOTE * _WORTH_A_NOTE_NS
+            ):
+                yield "CPU time is a lower bound: this capture lacks the time that its many context switches took"
+        elif self._has_records and self._kernel_ns - self._recorded_ns > max(
+            _WORTH_A_NOTE * self._kernel_ns, _WORTH_A_NOTE_NS
+        ):
+            recorded, true = (in_units(each / 1e9, "s") for each in (self._recorded_ns, self._kernel_ns))
+            yield f"the threads account for only {recorded} of the {true} of CPU time that the kernel counted"
+
+    def _rows(self) -> Iterator[tuple[int, int, int, _Use]]:
+        """A thread has a row for each name under which it really worked, and always for its last."""
+        by_thread = collections.defaultdict(list)
+        for (pid, tid, name), use in sorted(self._uses.items(), key=lambda item: item[1].last_ns):
+            if tid > 0:  # 0 is the idle task, and -1 a thread that has just ended
+                by_thread[pid, tid].append((name, use))
+        for (pid, tid), names in by_thread.items():
+            row = _Use()
+            for name, use in names:
+                row.add(use)
+                if use.running_ns >= _OWN_ROW_NS or name == names[-1][0]:
+                    yield pid, tid, name, row
+                    row = _Use()
+
+    def threads(self) -> list[Thread]:
+        threads: list[Thread] = [
+            {
+                "pid": pid,
+                "tid": tid,
+                "name": self._names.names[name] or None,
+                "cpu_time_s": self._seconds(use),
+                "samples": use.samples,
+                "context_switches": use.switches,
+            }
+            for pid, tid, name, use in self._rows()
+        ]
+        return sorted(threads, key=lambda thread: (-thread["cpu_time_s"], thread["tid"]))
+
+    def processes(self) -> list[Process]:
+        """Each has the name under which its first thread worked the most."""
+        uses: dict[int, _Use] = collections.defaultdict(_Use)
+        tids, names = collections.defaultdict(set), {}
+        for pid, tid, name, use in sorted(self._rows(), key=lambda row: row[3].running_ns):
+            uses[pid].add(use)
+            tids[pid].add(tid)
+            if tid == pid:
+                names[pid] = self._names.names[name]
+        processes: list[Process] = [
+            {
+                "pid": pid,
+                "name": names.get(pid) or self._names.of(pid, self._capture.end_ns) or None,
+                "threads": len(tids[pid]),
+                "cpu_time_s": self._seconds(use),
+                "samples": use.samples,
+                "context_switches": use.switches,
+            }
+            for pid, use in uses.items()
+        ]
+        return sorted(processes, key=lambda process: (-process["cpu_time_s"], process["pid"]))
+
+
+def _accounts(capture: Capture) -> tuple[int | None, int, int]:
+    """Up to the kernel's last total: that total, the length of the recorded slices, and how many of them ended."""
+    facts, usage = capture.facts, capture.journal.usage
+    if facts.system_wide or usage is None or "cpu_ns" not in usage:
+        return None, facts.running_ns, facts.slice_endings
+    running_ns, endings = facts.running_ns, facts.slice_endings
+    for later in capture.whole().between(start_ns=usage["time_ns"]).slices():
+        running_ns -= int((later.end_ns - later.start_ns).sum())
+        endings -= int((later.ending != Ending.GOES_ON).sum())
+    return usage["cpu_ns"], running_ns, endings

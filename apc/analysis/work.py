@@ -1,0 +1,138 @@
+"""A capture's regions, inferences and layers."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pyagent.apc.analysis import schema
+from pyagent.apc.analysis.functions import CallStacks
+from pyagent.apc.analysis.inside import Inside, not_looked_into
+from pyagent.apc.decode.blocks import Samples
+from pyagent.apc.energy.calls import energy_per_call
+from pyagent.apc.model.capture import Capture
+from pyagent.apc.model.spans import Spans
+from pyagent.apc.symbols.names import Symbol
+
+MOST_LOOKED_INTO = 20  # regions, and networks: those that took the longest
+_MOST_SILENT_NAMED = 5
+_SWITCHES = "m_EnableProfiling and m_TimelineEnabled in the runtime's CreationOptions.m_ProfilingOptions"
+
+
+def timing(spans: Spans) -> schema.Timing:
+    """The spans are in the order of their starts."""
+    if not (count := spans.count):
+        return {"mean_s": None, "p50_s": None, "p99_s": None, "first_s": None, "mean_after_first_s": None, "total_s": 0}
+    lengths_ns = spans.lengths_ns
+    total_s, first_s = float(lengths_ns.sum(dtype=float)) / 1e9, int(lengths_ns[0]) / 1e9
+    # By nearest rank, so that each is a time that really occurred.
+    p50, p99 = (-(-percent * count // 100) - 1 for percent in (50, 99))
+    lengths_ns.partition([p50, p99])
+    return {
+        "mean_s": total_s / count,
+        "p50_s": int(lengths_ns[p50]) / 1e9,
+        "p99_s": int(lengths_ns[p99]) / 1e9,
+        "first_s": first_s,
+        "mean_after_first_s": (total_s - first_s) / (count - 1) if count > 1 else None,
+        "total_s": total_s,
+    }
+
+
+class Work:
+    """Give it every block of samples, and then ask for the regions and the networks."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._groups = groups = capture.calls()
+        self._timings = [timing(group.spans) for group in groups]
+        self._energies = energy_per_call(capture, groups)
+        self._inside = {
+            place: Inside(capture, groups[place])
+            for kind in ("region", "inference")
+            for place in self._longest_first(kind)[:MOST_LOOKED_INTO]
+        }
+
+    def _longest_first(self, kind: str) -> list[int]:
+        places = (place for place, group in enumerate(self._groups) if group.kind == kind)
+        return sorted(places, key=lambda place: -self._timings[place]["total_s"])
+
+    def add_samples(self, samples: Samples, stacks: CallStacks) -> None:
+        for inside in self._inside.values():
+            inside.add(samples, stacks)
+
+    def _went_on(self, place: int, symbols: list[Symbol]) -> schema.Inside:
+        return self._inside[place].summary(symbols) if place in self._inside else not_looked_into()
+
+    def regions(self, symbols: list[Symbol]) -> list[schema.Region]:
+        return [
+            {
+                "name": self._groups[place].name,
+                "count": self._groups[place].spans.count,
+                **self._timings[place],
+                **self._went_on(place, symbols),
+                **self._energies[place],
+            }
+            for place in self._longest_first("region")
+        ]
+
+    def networks(self, symbols: list[Symbol]) -> Iterator[schema.Network]:
+        for place, group in enumerate(self._groups):
+            if group.kind != "inference" or group.network is None:
+                continue
+            network, total_s = self._capture.networks[group.network], self._timings[place]["total_s"]
+            layers: list[schema.Layer] = [
+                {
+                    "name": layer.name,
+                    "type": layer.type,
+                    "backend": layer.backend,
+                    "inputs": list(layer.inputs),
+                    "count": self._groups[at].spans.count,
+                    **self._timings[at],
+                    **self._energies[at],
+                    "share_percent": 100 * self._timings[at]["total_s"] / total_s if total_s else None,
+                }
+                for at, layer in enumerate(network.layers, place + 1)
+            ]
+            inside = self._went_on(place, symbols)
+            inside["remarks"][:0] = backend_remarks(layers)
+            yield {
+                "runtime": network.runtime,
+                "name": network.name,
+                "pid": network.pid,
+                "process": network.process,
+                "inferences": group.spans.count,
+                **self._timings[place],
+                **inside,
+                **self._energies[place],
+                "layers": layers,
+            }
+
+
+def silent_armnn(capture: Capture) -> Iterator[str]:
+    """Programs that loaded Arm NN but described no network."""
+    facts, log = capture.facts, capture.facts.processes
+    libraries = [
+        number for number, file in enumerate(log.files) if posixpath.basename(file.path).startswith("libarmnn.so")
+    ]
+    loaders = set((changes := log.changes()).pid[np.isin(changes.file, libraries)].tolist()) if libraries else set()
+    silent = (loaders | facts.armnn_pids) - {network.pid for network in facts.networks.values()}
+    for pid in sorted(pid for pid in silent if capture.selection.pid in (None, pid))[:_MOST_SILENT_NAMED]:
+        name = capture.contents.thread_names.of(pid) or "process"
+        also = "" if pid in facts.armnn_pids else ", and start it after the agent"
+        yield f"{name} ({pid}) loaded Arm NN but sent no timeline: turn on {_SWITCHES}{also}"
+
+
+def backend_remarks(layers: Sequence[schema.Layer]) -> Iterator[str]:
+    # Inputs and outputs are only copies, wherever they are placed.
+    consumed = {index for layer in layers for index in layer["inputs"]}
+    working = [
+        layer for index, layer in enumerate(layers) if layer["backend"] and layer["inputs"] and index in consumed
+    ]
+    backends = [layer["backend"] or "" for layer in working]
+    if on_reference := backends.count("CpuRef"):
+        how_many = "All layers" if on_reference == len(backends) else f"{on_reference} of {len(backends)} layers"
+        yield f"{how_many} ran on CpuRef, the reference backend, which checks results and is very slow."
+    if len(set(backends)) > 1:
+        yield f"The network is split over {' and '.join(dict.fromkeys(backends))}, and data is copied at each crossing."
+    if "GpuAcc" in backends:
+        yield "Times on GpuAcc are queueing times. The GPU's own work shows in a later layer that waits for it."

@@ -1,0 +1,83 @@
+"""Why a run, or one figure of it, must not pass a gate whatever its value."""
+
+import itertools
+import signal
+from collections.abc import Iterator, Sequence
+
+from pyagent.apc.analysis.schema import Summary
+from pyagent.wire.losses import Data, loss_of
+from pyagent.wire.text import describe_exit, describe_losses
+
+_CPU = Data.SAMPLES | Data.SWITCHES
+# What each key of the report is made from. A figure depends on the data of every key on the way to it.
+_MADE_FROM = {
+    "samples": Data.SAMPLES,
+    "functions": Data.SAMPLES,
+    "other_samples": Data.SAMPLES,
+    "other_functions": Data.SAMPLES,
+    "cores_busy": Data.SAMPLES,
+    "other_cores_busy": Data.SAMPLES,
+    "switch_functions": _CPU,
+    "cpu_time_s": Data.SWITCHES,
+    "context_switches": Data.SWITCHES,
+    "threads": Data.SWITCHES,
+    "processes": Data.SWITCHES,
+    "regions": Data.ANNOTATIONS,
+    "markers": Data.ANNOTATIONS,
+    "networks": Data.INFERENCES,
+    "comparison": Data.ALL,
+}
+_BY_ORIGIN = {"polled": Data.POLLED, "meter": Data.METER, "samples": Data.SAMPLES, "program": Data.ANNOTATIONS}
+_LISTS_OF_COUNTERS = ("counters", "accelerators", "idle_power_w")
+_PER_CALL_ENERGY = "energy_"  # how those keys of a region, a network or a layer begin
+_SIGKILL = 9
+_ENDED_AS_ASKED = {
+    0,
+    *(sign for number in (signal.SIGINT, signal.SIGTERM, _SIGKILL) for sign in (-number, 128 + number)),
+}
+
+Path = Sequence[str]  # the keys on the way to a figure, with an entry of a list under its name
+
+
+def doubts_about_run(summary: Summary, whose: str) -> Iterator[str]:
+    if not summary["complete"]:
+        yield f"{whose} capture was cut short"
+    if cause := summary["ended_early"]:
+        yield f"{whose} capture ended early: {cause}"
+    if summary["joined_after_s"] and not summary["system_wide"]:
+        yield f"{whose} capture joined the program after {summary['joined_after_s']:.1f} s, and lacks its start"
+    status, was_asked_to_end = summary["app_exit"], bool(summary["app_ended_by_agent"])
+    # A program may answer the end of -t with any status of its own, but not with a crash.
+    if status and not (was_asked_to_end and (status > 0 or status in _ENDED_AS_ASKED)):
+        yield f"{whose} program {describe_exit(status, was_asked_to_end)}"
+
+
+def doubt_about_figure(summary: Summary, path: Path) -> str:
+    """Empty if no loss and no gap can have changed it."""
+    if path[0] == "lost":
+        return ""
+    needed = Data.NONE
+    # The name of a region or a counter could be any key, and so only adds caution.
+    for key in path:
+        needed |= _MADE_FROM.get(key, Data.NONE)
+    counters = _counters_behind(summary, path)
+    for counter in summary["counters"]:
+        needed |= _BY_ORIGIN[counter["origin"]] if counter["name"] in counters else Data.NONE
+    # A total is whole however rarely it is read, and a call's energy is withheld where readings are missing.
+    is_per_call = path[0] != "counters" and any(key.startswith(_PER_CALL_ENERGY) for key in path[1:-1])
+    harmless = ("missed_ticks",) if path[-1] == "total" or is_per_call else ()
+    if lost := {
+        cause: count
+        for cause, count in summary["lost"].items()
+        if count and cause not in harmless and loss_of(cause).takes & needed
+    }:
+        return f"the capture lost {describe_losses(lost)}"
+    gaps = (gap for gap in summary["gaps"] if gap["counter"] in counters and not is_per_call)
+    return next((f"{gap['counter']} has a gap ({gap['reason']})" for gap in gaps), "")
+
+
+def _counters_behind(summary: Summary, path: Path) -> set[str]:
+    if path[0] == "power_total" and summary["power_total"]:
+        return set(summary["power_total"]["rails"])
+    pairs = itertools.pairwise(path)
+    return {name for key, name in pairs if key in _LISTS_OF_COUNTERS or key.startswith(_PER_CALL_ENERGY)}
