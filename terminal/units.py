@@ -1,5 +1,6 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
+_MAX_NAME_CHARACTERS = 100
 _MOST_SECONDS = 999.5  # longer times are in minutes and hours
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
 _SCALED_UNITS = ("B", "Hz", "s", "W", "J", "V", "A")
@@ -18,3 +19,9 @@ def in_units(value: float | None, unit: str) -> str:
             value, unit = value / factor, prefix + unit
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return f"{number} {unit}".rstrip()
+
+
+def function_name(name: str | None) -> str:
+    if name is None:
+        return "(no name)"
+    return name if len(name) <= _MAX_NAME_CHARACTERS else f"{name[: _MAX_NAME_CHARACTERS - 3]}..."

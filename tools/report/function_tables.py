@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from pyagent.apc.analysis.schema import Function, Process, Summary, Thread
 from pyagent.apc.model.locations import KERNEL
 from pyagent.terminal.table import table
-from pyagent.terminal.units import in_units
-
-_MAX_NAME_CHARACTERS = 100
+from pyagent.terminal.units import function_name, in_units
 
 
 def sections(summary: Summary, top: int) -> Iterator[str]:
@@ -23,16 +21,16 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
         yield table(("CPU time", "Switches", "Process", "Thread", "<Name"), rows)
 
 
-def function_name(function: Function) -> str:
-    if (name := function["name"]) is None:
-        return "(no name: capture as root with -k no)" if function["module"] == KERNEL.path else "(no name)"
-    return name if len(name) <= _MAX_NAME_CHARACTERS else f"{name[: _MAX_NAME_CHARACTERS - 3]}..."
+def label_of(function: Function) -> str:
+    if (function["name"], function["module"]) == (None, KERNEL.path):
+        return "(no name: capture as root with -k no)"
+    return function_name(function["name"])
 
 
 def _function_table(heading: str, functions: Sequence[Function], top: int) -> str:
     everything = sum(function["self"] for function in functions) or 1
     rows = [
-        (f"{each['self'] / everything:.1%}", f"{each['total'] / everything:.1%}", each["module"], function_name(each))
+        (f"{each['self'] / everything:.1%}", f"{each['total'] / everything:.1%}", each["module"], label_of(each))
         for each in functions[:top]
     ]
     return table(("Self", "Total", "<Module", f"<{heading}"), rows)

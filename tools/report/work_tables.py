@@ -6,7 +6,7 @@ from pyagent.apc.analysis.schema import Function, Inside, Layer, Summary, Timing
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
 from pyagent.tools.report import energy_tables
-from pyagent.tools.report.function_tables import function_name
+from pyagent.tools.report.function_tables import label_of
 from pyagent.wire.text import printable
 
 _TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")
@@ -63,7 +63,7 @@ def _inside(label: str, of: Inside) -> Iterator[str]:
 
 def _hottest(functions: Sequence[Function], samples: int) -> list[str]:
     shown = (each for each in functions[:3] if each["self"] >= _WORTH_SHOWING * samples)
-    return [printable(f"  {each['self'] / samples:6.1%}  {function_name(each)}  ({each['module']})") for each in shown]
+    return [printable(f"  {each['self'] / samples:6.1%}  {label_of(each)}  ({each['module']})") for each in shown]
 
 
 def _layer_table(layers: Sequence[Layer]) -> str:
