@@ -5,7 +5,7 @@ import collections
 import contextlib
 from collections.abc import Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Run, now_ns
+from pyagent.collectors.base import Board, Chosen, Collector, Offer, Run, gap_note, now_ns
 from pyagent.collectors.daq.segment import Segment
 from pyagent.collectors.daq.timebase import TimeBase
 from pyagent.link.client import Client, Endpoint
@@ -152,7 +152,7 @@ class DaqCollector(Collector):
             start_ns = self._segment.last_stamp_ns or start_ns
         self._disconnect()
         for each in () if self._is_in_gap else self._chosen:
-            self._run.output.note({"type": "gap", "counter": each.counter.name, "start_ns": start_ns, "reason": reason})
+            self._run.output.note(gap_note(each.counter.name, start_ns, reason))
         self._is_in_gap = True
 
     def _disconnect(self) -> None:

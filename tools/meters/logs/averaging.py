@@ -27,7 +27,7 @@ def averaged(time_s: Seconds, readings: Readings, group: int) -> tuple[Seconds, 
     return np.add.reduceat(time_s, firsts) / sizes, means.astype(np.float32)
 
 
-class Samples:
+class AveragedRows:
     """Each sample is the mean of `group` rows. Whenever the room is used up, `group` doubles."""
 
     def __init__(self, columns: int) -> None:

@@ -10,7 +10,7 @@ from pyagent.tools.cells import decimal_mark, may_be_grouped
 from pyagent.tools.meters.logs.headings import TIME, Heading, parse_heading, unit_alone
 from pyagent.tools.meters.logs.makers import Dialect, Header, dialect_of
 from pyagent.tools.meters.logs.options import LogOptions
-from pyagent.tools.meters.logs.rails import Rail, pair
+from pyagent.tools.meters.logs.rails import RailColumns, pair
 from pyagent.tools.meters.logs.times import Timing, choose_timing
 from pyagent.wire.errors import Failure
 
@@ -20,14 +20,14 @@ _SAMPLE_ROWS = 1000
 _BEGINS_AS_NUMBER = re.compile(r"(?i)\s*(?:[-+\u2212]?[.,]?\d|nan$)").match
 
 
-class Table(NamedTuple):
+class LogFormat(NamedTuple):
     first_row: int  # the line after the header, counted from 0
     separator: str
     decimal_mark: str | None  # None where the first rows do not show it
     width: int  # cells up to the last heading
     noise: re.Pattern[str] | None
     timing: Timing
-    rails: Sequence[Rail]
+    rails: Sequence[RailColumns]
     notes: Sequence[str]
 
     @property
@@ -59,7 +59,7 @@ def split_cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def find_table(lines: Sequence[str], path: str, options: LogOptions) -> Table:
+def find_format(lines: Sequence[str], path: str, options: LogOptions) -> LogFormat:
     """The header is the last line that names a reading before the first row that has one."""
     candidate, failure = None, None
     above: list[list[str]] = []
@@ -129,7 +129,7 @@ def _candidate(first_row: int, separator: str, header: Header, options: LogOptio
     return _Candidate(first_row, separator, header.cells, dialect, headings)
 
 
-def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> Table:
+def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> LogFormat:
     known = {cell.lower() for cell in found.cells} | {str(place + 1) for place in range(len(found.cells))}
     for column, heading in options.new_headings:
         if column.lower() not in known:
@@ -152,7 +152,7 @@ def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> Tabl
     ]
     timing = choose_timing(found.headings, rows, found.dialect, options)
     mark = options.decimal_mark or decimal_mark(cell for cells in rows for cell in cells)
-    table = Table(found.first_row, found.separator, mark, width, found.dialect.noise, timing, rails, notes)
+    table = LogFormat(found.first_row, found.separator, mark, width, found.dialect.noise, timing, rails, notes)
     # Between commas, a point is a decimal point. Between semicolons, a comma is a decimal comma.
     doubtful_mark = {",": None, ";": "."}.get(found.separator, ",")
     used = {*table.places, timing.place}

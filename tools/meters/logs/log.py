@@ -1,16 +1,18 @@
 """Reads a meter's file into watts, volts and amperes over time."""
 
 import csv
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from pyagent.terminal.progress import tracked
 from pyagent.terminal.units import in_units
-from pyagent.tools.meters.logs.averaging import Readings, Samples
-from pyagent.tools.meters.logs.header import Table, find_table
+from pyagent.tools.meters.logs.averaging import AveragedRows, Readings
+from pyagent.tools.meters.logs.header import LogFormat, find_format
 from pyagent.tools.meters.logs.options import LogOptions
-from pyagent.tools.meters.logs.rails import Rail, Source
+from pyagent.tools.meters.logs.rails import RailColumns, ScaledColumn
 from pyagent.tools.meters.logs.rows import Block, RowReader
 from pyagent.tools.meters.logs.times import DAY_S, Seconds, WallClock, evened, spread_out
 from pyagent.wire.caiman import CURRENT, POWER, VOLTAGE, Column
@@ -29,6 +31,7 @@ class MeterLog(NamedTuple):
     columns: Sequence[Column]
     readings: Readings  # for each column. NaN is a sample that the meter dropped
     step_s: float  # the mean time between samples, pauses aside
+    resolution_s: float  # the same, or more if the samples are uneven
     pause_s: float  # between samples that are further apart than this, nothing was measured
     wall_clock: WallClock | None
     description: str  # the columns, units and rate that were taken
@@ -40,9 +43,10 @@ def read_log(path: str, options: LogOptions, rail_name: str, only_power: bool = 
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             head = _whole_lines(file, _HEAD_CHARACTERS).split("\n")
-            table = find_table(head, path, options)
+            table = find_format(head, path, options)
             collected = _Collected(table, only_power, options)
-            for text in _blocks("\n".join(head[table.first_row :]), file):
+            blocks = _blocks("\n".join(head[table.first_row :]), file)
+            for text in tracked(blocks, "reading the meter's file", os.path.getsize(path), len):
                 collected.add(text)
         log = collected.finish(rail_name)
     except (OSError, Failure, csv.Error) as error:
@@ -64,7 +68,7 @@ def _blocks(first: str, file: TextIO) -> Iterator[str]:
 
 
 class _Collected:
-    def __init__(self, table: Table, only_power: bool, options: LogOptions) -> None:
+    def __init__(self, table: LogFormat, only_power: bool, options: LogOptions) -> None:
         self._table, self._options = table, options
         self._reader = RowReader(table)
         self._columns = [
@@ -73,7 +77,7 @@ class _Collected:
             for quantity, source in ((POWER, rail), (VOLTAGE, rail.voltage), (CURRENT, rail.current))
             if quantity == POWER or (source is not None and not only_power)
         ]
-        self._samples = Samples(len(self._columns))
+        self._samples = AveragedRows(len(self._columns))
         self._rows = 0
         self._dropped = np.zeros(len(self._columns), np.int64)
         self._origin: float | None = None  # the first row's time, in the column's own unit
@@ -93,12 +97,12 @@ class _Collected:
             raise Failure(f"{self._reader.first_damage}, and {self._reader.damaged_rows - 1:,} more rows are damaged")
 
     def _reading(self, block: Block, column: Column) -> Block:
-        def values(source: Source | float | None) -> Block:
-            if isinstance(source, Source):
+        def values(source: ScaledColumn | float | None) -> Block:
+            if isinstance(source, ScaledColumn):
                 return block[:, self._table.places.index(source.place)] * source.factor
             return np.full(len(block), source, np.float64)
 
-        rail: Rail = self._table.rails[column.channel]
+        rail: RailColumns = self._table.rails[column.channel]
         if column.quantity == POWER and rail.power is None:
             return values(rail.voltage) * values(rail.current)  # row by row, since the mean of products is wanted
         return values({POWER: rail.power, VOLTAGE: rail.voltage, CURRENT: rail.current}[column.quantity])
@@ -133,14 +137,16 @@ class _Collected:
                 leave_out = self._options.heading_flag(table.rails[column.channel].sources[-1].place, "")
                 raise Failure(f"no row has a number for {table.rails[column.channel]}; {leave_out} leaves a column out")
         time_s = evened(spread_out(time_s)) if table.timing.is_arrival else spread_out(time_s)
-        step_s, pause_s, pauses = _spacing(time_s)
+        step_s, resolution_s, pause_s, pauses = _spacing(time_s)
         rails = ", ".join(f"{rail_name}{channel} is {rail}" for channel, rail in enumerate(table.rails))
         rate_hz = float(f"{group / step_s:.4g}")
         description = f"{rails}; {self._rows:,} rows at {rate_hz:,.10g} Hz, {table.timing.description}"
         if group > 1:
             description += f"; each {group} rows are averaged into a sample of {in_units(step_s, 's')}"
         notes = list(self._notes(pauses))
-        return MeterLog(time_s, self._columns, readings, step_s, pause_s, table.timing.wall_clock, description, notes)
+        return MeterLog(
+            time_s, self._columns, readings, step_s, resolution_s, pause_s, table.timing.wall_clock, description, notes
+        )
 
     def _notes(self, pauses: Seconds) -> Iterator[str]:
         reader = self._reader
@@ -158,12 +164,15 @@ class _Collected:
             yield "with pandas installed, it would be read many times faster"
 
 
-def _spacing(time_s: Seconds) -> tuple[float, float, Seconds]:
-    """The mean step, the longest step that is no pause, and the lengths of the pauses."""
+def _spacing(time_s: Seconds) -> tuple[float, float, float, Seconds]:
+    """The mean step, the resolution, the longest step that is no pause, and the lengths of the pauses."""
     steps = np.diff(time_s)
     some = np.sort(steps[:: 1 + len(steps) // 100_000])
     pause_s = _PAUSE_STEPS * float(some[int(0.9 * (len(some) - 1))])
     pauses = steps[steps > pause_s]
     if len(pauses) == len(steps) or not (measured_s := time_s[-1] - time_s[0] - pauses.sum()) > 1e-9:
         raise Failure("its times hardly rise; check their unit")
-    return float(measured_s / (len(steps) - len(pauses))), pause_s, pauses
+    step_s = float(measured_s / (len(steps) - len(pauses)))
+    some = some[some <= pause_s]
+    # A capture takes a step of over 1.5 times the resolution for a missed sample.
+    return step_s, max(step_s, float(some[int(0.99 * len(some))]) / 1.4), pause_s, pauses

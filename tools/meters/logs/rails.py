@@ -13,7 +13,7 @@ _GENERAL_WORDS = {"bus", "load", "supply", "source", "rail", "ch", "channel", "d
 _EXAMPLE_UNITS = {POWER: "mW", CURRENT: "mA", VOLTAGE: "V", SHUNT: "mV"}
 
 
-class Source(NamedTuple):
+class ScaledColumn(NamedTuple):
     """A column, and what its numbers are multiplied by to give watts, volts or amperes."""
 
     place: int
@@ -21,26 +21,26 @@ class Source(NamedTuple):
     description: str
 
 
-class Rail(NamedTuple):
+class RailColumns(NamedTuple):
     """It has power, or else current and a voltage."""
 
-    power: Source | None
-    voltage: Source | float | None
-    current: Source | None
+    power: ScaledColumn | None
+    voltage: ScaledColumn | float | None
+    current: ScaledColumn | None
 
     @property
-    def sources(self) -> list[Source]:
-        return [each for each in (self.power, self.voltage, self.current) if isinstance(each, Source)]
+    def sources(self) -> list[ScaledColumn]:
+        return [each for each in (self.power, self.voltage, self.current) if isinstance(each, ScaledColumn)]
 
     def __str__(self) -> str:
         if self.power is not None:
             return self.power.description
         assert self.current is not None
-        voltage = self.voltage.description if isinstance(self.voltage, Source) else f"{self.voltage:g} V"
+        voltage = self.voltage.description if isinstance(self.voltage, ScaledColumn) else f"{self.voltage:g} V"
         return f"{self.current.description} times {voltage}"
 
 
-def pair(headings: Sequence[Heading], options: LogOptions) -> tuple[list[Rail], list[str]]:
+def pair(headings: Sequence[Heading], options: LogOptions) -> tuple[list[RailColumns], list[str]]:
     """The rails, and notes on what was left out. Those with a column of power come first."""
     powers, voltages, currents, shunts = (
         _once_each([each for each in headings if each.quantity == quantity and each.unit])
@@ -56,10 +56,10 @@ def pair(headings: Sequence[Heading], options: LogOptions) -> tuple[list[Rail], 
         unpaired = [each for each in unpaired if each not in current]
         is_alone = sum(each.rail == power.rail for each in powers) == 1
         beside = (_source(found[0], options) if is_alone and len(found) == 1 else None for found in (voltage, current))
-        rails.append(Rail(_source(power, options), *beside))
+        rails.append(RailColumns(_source(power, options), *beside))
     for each in unpaired:
         try:
-            rails.append(Rail(None, _voltage_of(each, currents, voltages, options), _source(each, options)))
+            rails.append(RailColumns(None, _voltage_of(each, currents, voltages, options), _source(each, options)))
         except Failure as problem:
             problems.append(str(problem))
     lacking_units = [
@@ -98,7 +98,7 @@ def _partners(heading: Heading, others: list[Heading], own_kind: list[Heading]) 
 
 def _voltage_of(
     current: Heading, currents: list[Heading], voltages: list[Heading], options: LogOptions
-) -> Source | float:
+) -> ScaledColumn | float:
     found = _partners(current, voltages, currents)
     if not found and len(voltages) == 1 and not _name(voltages[0]):
         found = voltages
@@ -121,12 +121,14 @@ def _voltage_of(
     )
 
 
-def _source(heading: Heading, options: LogOptions) -> Source:
+def _source(heading: Heading, options: LogOptions) -> ScaledColumn:
     assert heading.unit is not None
     description = f"{heading} in {heading.unit.symbol}"
     if heading.quantity == SHUNT and (milliohms := options.shunt_milliohms):
-        return Source(heading.place, 1000 * heading.unit.factor / milliohms, f"{description} across {milliohms:g} mΩ")
-    return Source(heading.place, heading.unit.factor, description)
+        return ScaledColumn(
+            heading.place, 1000 * heading.unit.factor / milliohms, f"{description} across {milliohms:g} mΩ"
+        )
+    return ScaledColumn(heading.place, heading.unit.factor, description)
 
 
 def _lacks_unit(heading: Heading, options: LogOptions) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyagent.tools.cells import spreadsheet_number
-from pyagent.tools.meters.logs.header import Table, split_cells
+from pyagent.tools.meters.logs.header import LogFormat, split_cells
 from pyagent.tools.meters.logs.times import time_of_day
 from pyagent.wire.errors import Failure
 
@@ -25,7 +25,7 @@ class RowReader:
     A reading that is missing is NaN. A damaged row is left out and counted.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: LogFormat) -> None:
         self.damaged_rows = 0
         self.first_damage = ""
         self.lacks_pandas = False

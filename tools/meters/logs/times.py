@@ -177,10 +177,14 @@ def _dates(text: str) -> list[datetime.date]:
 
 
 def evened(arrival_s: Seconds) -> Seconds:
-    """Rows that reached the computer in bursts, evenly spaced again within each second."""
+    """Rows that reached the computer in bursts, evenly spaced again between the promptest of each second."""
+    rows = np.arange(len(arrival_s), dtype=np.float64)
+    lateness_s = arrival_s - rows * (arrival_s[-1] - arrival_s[0]) / rows[-1]
+    firsts = range(0, len(rows) - _MONSOON_HZ, _MONSOON_HZ)
+    promptest = [first + lateness_s[first : first + _MONSOON_HZ // 2].argmin() for first in firsts]
     pauses = np.flatnonzero(np.diff(arrival_s) > _LONGEST_DELIVERY_S)
-    knots = np.unique(np.r_[0 : len(arrival_s) : _MONSOON_HZ, len(arrival_s) - 1, pauses, pauses + 1])
-    even: Seconds = np.interp(np.arange(len(arrival_s), dtype=np.float64), knots, arrival_s[knots])
+    knots = np.unique(np.array([0, *promptest, *pauses, *(pauses + 1), len(rows) - 1]))
+    even: Seconds = np.interp(rows, knots, arrival_s[knots])
     return even
 
 
