@@ -86,7 +86,8 @@ def _lock(path: str) -> int | None:
     """A descriptor that holds the lock, or None if another process does. The system frees the lock of one that dies."""
     while True:
         with contextlib.ExitStack() as unless_locked:
-            descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
+            if (descriptor := _open_lock_file(path)) is None:
+                continue
             unless_locked.callback(os.close, descriptor)
             try:
                 if sys.platform == "win32":
@@ -100,6 +101,15 @@ def _lock(path: str) -> int | None:
             if is_still_at(path, os.fstat(descriptor)):  # the last holder may have removed the file since we opened it
                 unless_locked.pop_all()
                 return descriptor
+
+
+def _open_lock_file(path: str) -> int | None:
+    """None if it has just been removed. In /tmp, Linux refuses even root O_CREAT on a file of another user."""
+    with contextlib.suppress(FileExistsError):
+        return open_private(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+    with contextlib.suppress(FileNotFoundError):
+        return os.open(path, os.O_RDWR | getattr(os, "O_NOFOLLOW", 0))
+    return None
 
 
 def _unlock(descriptor: int, path: str) -> None:

@@ -110,7 +110,7 @@ class CaptureWriter:
             if self._folder != self.path:
                 raise Failure("the capture was stopped before it began, so nothing was saved")
             with self._explaining():
-                written = os.fstat(self._file(DATA).fileno())
+                is_in_place = is_still_at(os.path.join(self.path, DATA), os.fstat(self._file(DATA).fileno()))
                 self._files.pop(DATA).close()  # a network file system may report a failed write only now
                 self._append_closing_notes()
                 self._append_notes([notes.encode({"type": "end", "data_bytes": self.data_bytes})])
@@ -121,9 +121,8 @@ class CaptureWriter:
                 self._append_closing_notes()
             raise Failure(f"{error}. What was saved in {self.path} opens, marked as incomplete.") from None
         self._has_ended = True
-        with self._explaining():
-            if not is_still_at(os.path.join(self.path, DATA), written):
-                raise Failure(f"{self.path} was moved or deleted while it was being written")
+        if not is_in_place:
+            raise Failure(f"{self.path} was moved or deleted while it was being written")
 
     def close(self) -> None:
         self._close_files()

@@ -84,6 +84,19 @@ def test_a_capture_that_is_being_written_is_refused_to_others(daemon, spawn):
     assert sorted(os.listdir()) == [served.log.name, "link", "x.apc"]
 
 
+def test_the_lock_of_a_killed_agent_is_free_even_in_a_folder_like_tmp(spawn):
+    os.chmod(".", 0o1777)
+    under_sudo = {**os.environ, "SUDO_UID": str(NOBODY)}
+    first = spawn(PYAGENT, "-o", "x.apc", "--app", "cat", stdin=subprocess.PIPE, env=under_sudo)
+    wait_for_data(size=0)
+    assert "another pyagent" in failure("-o", "x.apc", "--app", "true", env=under_sudo)
+    first.kill()
+    first.wait()
+    assert capture("--app", "true", env=under_sudo)["complete"]  # while the first one's program still runs
+    first.stdin.close()
+    assert sorted(os.listdir()) == ["x.apc", "x.apc.old"]
+
+
 def test_of_several_that_start_at_once_one_gets_the_folder(spawn):
     agents = [spawn(PYAGENT, "-o", "x.apc", "--app", "cat", stdin=subprocess.PIPE) for _ in range(4)]
     wait_for(lambda: [agent.poll() for agent in agents].count(1) == 3)

@@ -103,6 +103,17 @@ def test_a_capture_with_no_program_just_ends(disk, daemon, spawn, work, command)
     assert report("disk/x.apc")["complete"] and journal("ended_early")
 
 
+def test_a_joiner_whose_disk_fills_leaves_the_capture_to_the_others(disk, daemon, spawn, work):
+    disk("1500k")
+    daemon("-r", "high")
+    spawn(work, "burn", 60_000)
+    owner = spawn(PYAGENT, "record", "localhost", "-o", "owner.apc")
+    wait_for_data("owner.apc")
+    assert "nearly full" in failure("record", "localhost", "-o", "disk/x.apc")
+    wait_for_data("owner.apc", os.path.getsize("owner.apc/0000000000") + 100_000)
+    assert owner.poll() is None and report("disk/x.apc")["complete"] and journal("ended_early")
+
+
 def test_a_disk_that_is_nearly_full_at_the_start_is_refused_before_the_launch(disk):
     disk("2m")
     Path("disk/other").write_bytes(bytes(1_900_000))

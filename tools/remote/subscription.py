@@ -136,11 +136,12 @@ class Subscription:
             self._interruption = cause
 
     def abandon(self, trouble: str) -> None:
-        """Ends this client's part, but lets a launched program run on. If this is its last client, `stream` waits."""
+        """Ends this client's part, but lets a launched program run on. If this is its last client, `stream` waits.
+
+        gatord can stop only by killing its program, so it is told nothing, and sends on.
+        """
         if self.hello is not None and self._client is not None and not self._is_stopping:
             self._client.send(Command.ABANDON, printable(trouble).encode())
-        elif not self._is_gatords_program:  # gatord would kill its program
-            self.stop(trouble)
 
     def _ask_to_end(self, command: Command, cause: str = "") -> bool:
         """False if it is ending already."""
