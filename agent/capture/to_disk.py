@@ -7,6 +7,7 @@ import shlex
 import time
 
 from pyagent.agent.capture.capture import Capture, captured_xml
+from pyagent.agent.capture.naming import Namer
 from pyagent.agent.process import Inherited
 from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
@@ -25,6 +26,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     options, session, inventory = settings.options, settings.session, settings.first_inventory
     selection = inventory.select(settings.choices)
     capture = Capture(options, inherited, session, inventory, selection)
+    namer = Namer(capture, settings, session)
     if not options.no_symbols:
         capture.track_mapped_files()
     on_ending_signal(inherited, capture.interrupt)
@@ -36,6 +38,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     with claimed(name) as path, contextlib.closing(CaptureWriter(path, documents)) as writer:
 
         async def write(messages: list[Message]) -> None:
+            namer.look()
             await asyncio.to_thread(writer.write, messages)  # an SD card can block for seconds
             if writer.trouble and not capture.is_ending:
                 log.warning("%s, so the capture ends here", writer.trouble)
@@ -47,7 +50,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
             await capture.run(write)
             writer.write(kept_log.messages())
         if capture.mapped_files:
-            await _add_names(writer, capture, settings.container_roots)
+            await _add_names(writer, namer)
     saved = f"saved. Next: pyagent report {shlex.quote(writer.path)}"
     if writer.ended_early:
         saved = f"the capture ended early: {writer.ended_early}. The part before that is {saved}"
@@ -56,14 +59,13 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     log.info("%s", saved)
 
 
-async def _add_names(writer: CaptureWriter, capture: Capture, roots: list[str]) -> None:
+async def _add_names(writer: CaptureWriter, namer: Namer) -> None:
     from pyagent.apc.folder.survey import survey
-    from pyagent.apc.symbols.worker import find_names
     from pyagent.terminal.progress import showing_progress
 
     with showing_progress():
         wanted, _ = await asyncio.to_thread(survey, writer.path, with_losses=False)
     try:
-        writer.note(await find_names(wanted, capture.mapped_files, roots))
+        writer.note(await namer.names(wanted))
     except Failure as error:
         log.warning("%s", error)

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 from pyagent.agent.capture.capture import Capture, captured_xml
 from pyagent.agent.capture.launch import find_user
+from pyagent.agent.capture.naming import Namer
 from pyagent.agent.process import Inherited
 from pyagent.agent.serve.client_link import STALL_S, ClientLink
 from pyagent.agent.serve.session import ClientSession
@@ -118,7 +119,8 @@ class Owner(ClientSession):
         capture = Capture(options, self._inherited, session, self._inventory, self._inventory.select(self._choices))
         ends_with_targets = bool(options.has_target or session.command) and session.stop_on_exit is not False
         log.info("capturing for %s", self.peer)
-        self.shared = SharedCapture(capture, ends_with_targets or bool(session.duration_s), self._release)
+        namer = Namer(capture, self._settings, session)
+        self.shared = SharedCapture(capture, namer, ends_with_targets or bool(session.duration_s), self._release)
         return self.shared
 
     def _on_no_capture(self) -> None:

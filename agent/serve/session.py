@@ -7,7 +7,6 @@ import logging
 import os
 from xml.etree.ElementTree import Element
 
-from pyagent.agent.capture.capture import Capture
 from pyagent.agent.options import Options
 from pyagent.agent.serve.client_link import ACK, END_OF_CAPTURE, ClientLink, error_message, note_message
 from pyagent.agent.serve.shared_capture import SharedCapture, Subscriber
@@ -142,7 +141,7 @@ class ClientSession(abc.ABC):
         try:
             while command := await self._next_command():
                 if command.code == Command.NAMES and self._gives_names:
-                    await self.link.send([note_message(await self._names(shared.capture, command.body))])
+                    await self.link.send([note_message(await _names(shared, command.body))])
                 elif not subscriber.closing_messages.done():
                     await self._obey(command, shared, subscriber)
         except WireError as error:
@@ -167,14 +166,12 @@ class ClientSession(abc.ABC):
             case Action.ABANDON:
                 shared.abandon(subscriber, cause)
 
-    async def _names(self, capture: Capture, request: bytes) -> notes.Note:
-        from pyagent.apc.symbols.worker import find_names
 
-        try:
-            wanted = notes.read_addresses(notes.decode(request))
-            return await find_names(wanted, capture.mapped_files, self._settings.container_roots)
-        except Failure as error:
-            return {"type": "warning", "text": str(error), "answers": "addresses"}
+async def _names(shared: SharedCapture, request: bytes) -> notes.Note:
+    try:
+        return await shared.namer.names(notes.read_addresses(notes.decode(request)))
+    except Failure as error:
+        return {"type": "warning", "text": str(error), "answers": "addresses"}
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

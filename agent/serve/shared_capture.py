@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 
 from pyagent.agent.capture.capture import Capture
+from pyagent.agent.capture.naming import Namer
 from pyagent.agent.capture.outbox import MAX_BYTES
 from pyagent.agent.serve.client_link import CHECK_S, ClientLink, encode, error_message, note_message
 from pyagent.link.admission import Peer
@@ -46,9 +47,10 @@ class Subscriber:
 
 
 class SharedCapture:
-    def __init__(self, capture: Capture, has_own_end: bool, on_end: Callable[[], None]) -> None:
+    def __init__(self, capture: Capture, namer: Namer, has_own_end: bool, on_end: Callable[[], None]) -> None:
         """`has_own_end`: a program's exit or a time will end it. `on_end` is called before a client can see the end."""
         self.capture = capture
+        self.namer = namer
         self.subscribers: list[Subscriber] = []
         self._has_own_end = has_own_end
         self._is_abandoned = False
@@ -81,7 +83,8 @@ class SharedCapture:
     def leave(self, subscriber: Subscriber, interruption: str = "") -> None:
         """Ends its part, as planned unless there is an `interruption`. The last to leave ends the capture."""
         if self.subscribers != [subscriber]:
-            self._leave_to_the_others(subscriber, interruption)
+            has_an_end = self._has_own_end or subscriber.session.duration_s
+            self._leave_to_the_others(subscriber, interruption if has_an_end else "")
         elif interruption or self._is_abandoned:
             self.interrupt(interruption or "its last client left")
         else:
@@ -106,13 +109,13 @@ class SharedCapture:
                 self.leave(subscriber)
         self._finish(subscriber, closing_messages)
 
-    def _leave_to_the_others(self, subscriber: Subscriber, cause: str) -> None:
+    def _leave_to_the_others(self, subscriber: Subscriber, why_early: str) -> None:
         """The subscriber first gets all that has been collected until now."""
         if subscriber not in self.subscribers or self.capture.is_ending:
             return
         if (time_ns := self.capture.hand_over(self._write)) is not None:
-            if cause and (self._has_own_end or subscriber.session.duration_s):
-                subscriber.note({"type": "ended_early", "cause": cause})
+            if why_early:
+                subscriber.note({"type": "ended_early", "cause": why_early})
             subscriber.note({"type": "stopped", "duration_ns": time_ns})
         log.info("%s leaves the capture to its other readers", subscriber.peer)
         self.remove(subscriber, [])
@@ -148,6 +151,7 @@ class SharedCapture:
                 self._finish(subscriber, closing_messages)
 
     async def _send(self, messages: list[Message]) -> None:
+        self.namer.look()
         self._write(messages)
         if any(message.code == Response.DATA for message in messages):
             for subscriber in list(self.subscribers):

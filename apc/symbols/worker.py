@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
+from pyagent.apc.symbols.perf_maps import JitProcess
 from pyagent.wire import notes
 from pyagent.wire.errors import Failure
 from pyagent.wire.notes import CodeFile, Note
@@ -16,17 +17,20 @@ _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from pyagent.apc.symbols.c
 
 
 async def find_names(
-    wanted: Mapping[CodeFile, list[int]], mapped: Mapping[CodeFile, tuple[int, int]], roots: Sequence[str]
+    wanted: Mapping[CodeFile, list[int]],
+    mapped: Mapping[CodeFile, tuple[int, int]],
+    roots: Sequence[str],
+    jit_processes: Mapping[int, JitProcess],
 ) -> Note:
     """A `names` note. Only files that the capture mapped are opened, whatever is asked for."""
     jobs = [
-        (file, offsets, mapped[file][1], [f"/proc/{mapped[file][0]}/root", *roots, ""])
+        (file, offsets, mapped[file][1], [f"/proc/{mapped[file][0]}/root", *roots, ""], jit_processes.get(file.pid))
         for file, offsets in wanted.items()
         if file in mapped
     ]
-    return (
-        notes.decode(await asyncio.to_thread(_run_worker, json.dumps(jobs).encode())) if jobs else notes.names_note({})
-    )
+    if not jobs:
+        return notes.names_note({})
+    return notes.decode(await asyncio.to_thread(_run_worker, json.dumps(jobs).encode()))
 
 
 def _run_worker(jobs: bytes) -> bytes:

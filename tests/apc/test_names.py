@@ -3,13 +3,16 @@
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from support import NOTE, PlainClient, by_name, capture, pyagent, report, share, with_mounts
+from support import NOBODY, NOTE, PlainClient, by_name, capture, pyagent, report, share, with_mounts
 
 from pyagent.apc.symbols.elf import functions_at
 from pyagent.apc.symbols.listings import jit_functions_at, kernel_functions
+from pyagent.apc.symbols.local import local_functions
+from pyagent.apc.symbols.perf_maps import unseen_process
 from pyagent.wire import notes
 
 
@@ -55,6 +58,62 @@ def test_generated_code_is_named_by_its_perf_map(root, work):
     summary = capture("--app", work, "jit", 150)
     os.remove(f"/tmp/perf-{summary['threads'][0]['pid']}.map")
     assert share(report(), "generated code") > 0.8
+
+
+def generated_code_is_named(script, *flags):
+    """`script` runs the program that generates code, and leaves the path of its map in the file `map`."""
+    try:
+        return share(capture(*flags, "--app", "sh", "-c", script), "generated code") > 0.5
+    finally:
+        Path(Path("map").read_text().strip()).unlink()
+
+
+@pytest.mark.parametrize("milliseconds", [100, 1200], ids=["too brief to see", "seen"])
+@pytest.mark.parametrize("spoil", ["touch -d 2020-01-01", "chown nobody"])
+def test_a_map_that_is_old_or_another_users_gives_no_names(root, work, spoil, milliseconds):
+    script = f"{work} jit {milliseconds} & echo /tmp/perf-$!.map > map; wait; {spoil} $(cat map)"
+    assert not generated_code_is_named(script)
+
+
+@pytest.mark.parametrize("how", ["--app-user", "by itself"])
+def test_the_map_of_a_program_of_another_user_counts(root, work, how):
+    shutil.copy(work, "work")
+    os.chmod(".", 0o777)
+    script = "echo /tmp/perf-$$.map > map; exec "
+    if how == "--app-user":
+        assert generated_code_is_named(script + "./work jit 100", "--app-user", "nobody")
+    else:
+        assert generated_code_is_named(script + f"setpriv --reuid={NOBODY} ./work jit 1200")
+
+
+def test_a_process_with_ids_of_its_own_names_its_map_by_those(root, work):
+    inside = (
+        f"for _ in $(seq {os.getpid() % 50}); do /bin/true; done; {work} jit 1200 & echo /tmp/perf-$!.map > map; wait"
+    )
+    assert generated_code_is_named(f"unshare --pid --fork sh -c '{inside}'")
+
+
+def test_a_reports_own_look_up_takes_only_the_map_of_that_process(spawn):
+    def names(at_ns, seen=None):
+        return [name for *_, name in local_functions(file, [0x10], at_ns, [""], seen)]
+
+    before_ns = time.time_ns() - 10**9
+    process = spawn("sleep", 600)
+    file, path = notes.CodeFile(notes.JIT_PATH, pid=process.pid), Path(f"/tmp/perf-{process.pid}.map")
+    try:
+        path.write_text("10 8 generated\n")
+        assert names(time.time_ns()) == ["generated"]
+        assert not names(before_ns), "that capture was of an earlier process with this id"
+        process.kill()
+        process.wait()
+        now_ns = time.time_ns()
+        assert names(now_ns, unseen_process(before_ns, now_ns)) == ["generated"]
+        assert not names(before_ns, unseen_process(0, before_ns)), "written after the capture"
+        assert not names(now_ns, unseen_process(now_ns + 10**9, now_ns + 10**10)), "written before the capture"
+        os.chown(path, NOBODY, NOBODY)
+        assert not names(now_ns, unseen_process(before_ns, now_ns)) and not names(now_ns)
+    finally:
+        path.unlink()
 
 
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
