@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -17,12 +18,27 @@ from support import (
     pyagent,
     report,
     share,
+    wait_for,
     wait_for_data,
 )
 
 from pyagent.wire.data.frames import Attrs, Frame, parse_frame
 
 RECORD = ("record", "localhost", "-o", "x.apc")
+FLOOD_OF_REGIONS = """
+import os, sys, time
+from pyagent.tools.annotate import region
+open("ready", "w").close()
+while not os.path.exists("go"):
+    with region("first"):
+        time.sleep(0.01)
+for _ in range(400_000):
+    with region("quick"):
+        pass
+open("done", "w").close()
+sys.stdin.read()
+time.sleep(0.5)
+"""
 
 
 def test_each_capture_launches_the_program_anew(daemon, work):
@@ -68,6 +84,23 @@ def test_after_kill_9_what_arrived_opens(daemon, spawn, work, killed):
     assert not summary["complete"]
     assert summary["samples"] > 0
     assert by_name(summary["counters"])["cpu_busy"]["count"] > 0
+
+
+def test_it_says_the_losses_that_the_report_gives(daemon, spawn):
+    """The program counts what it could not hand over, so only its own stream tells of this loss."""
+    agent = daemon("--app", sys.executable, "-c", FLOOD_OF_REGIONS, stdin=subprocess.PIPE)
+    recorder = spawn(PYAGENT, *RECORD, stderr=subprocess.PIPE, text=True)
+    wait_for(Path("ready").exists)
+    wait_for(lambda: Path("x.apc").exists() and b"first" in Path("x.apc/0000000000").read_bytes())
+    agent.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    wait_for(Path("done").exists, 60)
+    agent.send_signal(signal.SIGCONT)
+    wait_for(lambda: b"quick" in Path("x.apc/0000000000").read_bytes())
+    agent.stdin.close()
+    said, summary = recorder.communicate(timeout=60)[1], report()
+    lost = 400_000 - by_name(summary["regions"])["quick"]["count"]
+    assert lost > 0 and f" {lost:,} annotations" in said.splitlines()[-1] and summary["lost"]["annotations"] == lost
 
 
 def test_no_agent_and_the_wrong_kind_of_server(root, spawn):

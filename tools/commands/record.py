@@ -2,12 +2,14 @@
 
 import argparse
 import asyncio
+import collections
 import contextlib
 import re
 import shlex
 import time
 from collections.abc import Callable, Sequence
 
+from pyagent.apc.decode.journal import Journal
 from pyagent.apc.folder.place import claimed
 from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.terminal.arguments import Parser
@@ -109,7 +111,7 @@ class _Run:
     def _describe(self) -> str:
         begun = [each for each in self._recordings.values() if each.subscription.began_at is not None]
         seconds = time.monotonic() - min(each.subscription.began_at or 0 for each in begun)
-        lost = {cause: sum(each.lost.get(cause, 0) for each in begun) for other in begun for cause in other.lost}
+        lost = sum((collections.Counter(each.journal.lost) for each in begun), collections.Counter[str]())
         losses = f", lost {describe_losses(lost)}" if all(each.subscription.hello for each in begun) else ""
         size, boards = in_units(sum(each.data_bytes for each in begun), "B"), f" {len(begun)} boards" * (len(begun) > 1)
         return f"recording{boards}: {seconds:.0f} s, {size}{losses}. Ctrl-C ends it."
@@ -121,8 +123,7 @@ class _Recording:
         self.data_bytes = 0
         self.ended_early = ""  # the cause
         self._has_abandoned = False
-        self.lost: dict[str, int] = {}
-        self._lost_before: dict[str, int] = {}
+        self.journal = Journal()
         self._path = path
         self._say = say
 
@@ -137,10 +138,8 @@ class _Recording:
 
         def on_note(note: Note) -> None:
             writer.note(note)
-            if note["type"] == "joined":
-                self._lost_before = note["lost"]
-            elif note["type"] == "lost":
-                self.lost[note["cause"]] = note["count"] - self._lost_before.get(note["cause"], 0)
+            if note["type"] in ("joined", "lost"):  # other notes would only pile up
+                self.journal.add(note)
 
         with contextlib.closing(CaptureWriter(self._path, self.subscription.documents)) as writer:
             with writer.capturing():
