@@ -12,7 +12,7 @@ from pyagent.linux.processes import TICK_NS, Process, Stat, newest_pid, stat_of,
 _MOST_BIRTHS_WAITING = 1 << 16
 _REMEMBERED_S = 30  # how long a pid stands for a process that is gone, as another may have had it since
 _SAME_START_NS = 10 * TICK_NS  # the kernel notes the start early in a fork, and tells perf at its end
-_LISTING_KEEPS_S = 1
+_LISTING_KEEPS_S = 3  # at most, in case a birth went unnoticed
 
 
 _Folder = tuple[str, int]  # the name and inode of a process's folder in /proc. A pid that is used again has a new inode
@@ -57,6 +57,7 @@ class Family:
         self._listed: dict[_Folder, Process | None] = dict.fromkeys(_folders() if reaper_pid and not pids else ())
         self._members: dict[int, Process] = {}
         self._listed_at, self._newest_pid = 0.0, b""
+        self._has_grown = False  # since the last listing, by perf's word
         self._births: collections.deque[Birth] = collections.deque(maxlen=_MOST_BIRTHS_WAITING)
         self._fetch_births: Callable[[], None] | None = None
         self._remembered: collections.OrderedDict[int, _Memory] = collections.OrderedDict()
@@ -70,9 +71,7 @@ class Family:
         if not self.has_targets:
             return []
         with self._lock:
-            newest, now = newest_pid(), time.monotonic()
-            if not (may_be_stale and newest == self._newest_pid and now < self._listed_at + _LISTING_KEEPS_S):
-                self._newest_pid, self._listed_at = newest, now
+            if not may_be_stale or time.monotonic() >= self._listed_at + _LISTING_KEEPS_S or self._may_have_grown():
                 self._list_processes()
             return sorted(self._members.values())
 
@@ -102,10 +101,17 @@ class Family:
         """It never waits for another thread."""
         self._births.extend(births)
 
+    def _may_have_grown(self) -> bool:
+        if self._fetch_births is None:
+            return newest_pid() != self._newest_pid
+        self._learn_births()
+        return self._has_grown
+
     def _list_processes(self) -> None:
         """Reads only those that it has not seen."""
-        present = _folders()
         self._learn_births(fetch=False)
+        self._listed_at, self._newest_pid, self._has_grown = time.monotonic(), newest_pid(), False
+        present = _folders()
         before, self._listed = self._listed, {}
         for key in present:
             if key in before:
@@ -175,6 +181,7 @@ class Family:
             belongs = birth.parent is None or self._pid_belongs(birth.parent)
             self._remember(birth.pid, birth.time_ns, belongs)
             self.has_had_descendants |= belongs
+            self._has_grown |= belongs
         now = time.monotonic()
         while self._remembered and next(iter(self._remembered.values())).until < now:
             self._remembered.popitem(last=False)

@@ -2,14 +2,26 @@
 
 import os
 
+_CHUNK_BYTES = 1 << 15
+
 
 def read_bytes(path: str) -> bytes:
     """Empty if the file cannot be read at once."""
     try:
-        with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            return file.readall() or b""
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a file object would double the cost of a small file
     except OSError:
         return b""
+    chunks = []
+    try:
+        while chunk := os.read(fd, _CHUNK_BYTES):
+            chunks.append(chunk)
+    except BlockingIOError:
+        pass
+    except OSError:
+        return b""
+    finally:
+        os.close(fd)
+    return b"".join(chunks)
 
 
 def read_text(path: str) -> str:

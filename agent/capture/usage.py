@@ -10,7 +10,7 @@ from pyagent.linux.processes import TICK_NS, Process, cpu_ns_of, peak_and_reside
 from pyagent.wire.notes import Usage
 
 # A reaper gets the whole account of a launched program. Of an attached one, only what we have seen outlasts it.
-_LAUNCHED_PERIOD_S, _ATTACHED_PERIOD_S = 0.5, 0.1
+_LAUNCHED_PERIOD_S, _ATTACHED_PERIOD_S = 1, 0.2
 _FIRST_PERIOD_S = 0.02  # it doubles from here, so that a short program is seen too
 _MOST_OF_THE_TIME = 0.005
 _TOLERANCE = 0.03
