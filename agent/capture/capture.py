@@ -63,7 +63,7 @@ class Capture:
             raise Failure("there is nothing to profile: the session needs a capture_command, or start with -S yes")
         self._loop = asyncio.get_running_loop()
         self._stop_wanted = asyncio.Event()
-        self._early_end = ""  # its cause
+        self._has_ended_early = False
         self._error: Failure | None = None  # the first of our own, which `run` raises in the end
         self._sink_has_failed = False
         self._launched_ns = 0
@@ -123,8 +123,8 @@ class Capture:
             self._life.parting = Parting.LEAVE
 
     def _note_early_end(self, cause: str) -> None:
-        if not self._early_end:
-            self._early_end = cause
+        if not self._has_ended_early:
+            self._has_ended_early = True
             self._outbox.note({"type": "ended_early", "cause": cause})
 
     def track_mapped_files(self) -> None:
@@ -336,7 +336,7 @@ class Capture:
                 await self._collectors.stop()
             self._outbox.note({"type": "stopped", "duration_ns": self._run.end_ns - self._run.origin_ns})
             self._outbox.flush()
-            await self._life.part(self._time_left_s(), self._early_end)
+            await self._life.part(self._time_left_s(), self._error)
             if self._life.parting is Parting.END and self._last_usage is not None:
                 self._pass_on_usage(self._usage.with_latest_peak(self._last_usage))
         finally:

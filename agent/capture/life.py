@@ -85,15 +85,15 @@ class Life:
         )
         self._note_early_end("the program exited while its descendants still ran")
 
-    async def part(self, time_left_s: float | None, trouble: str) -> None:
-        """After the capture has stopped. `trouble` is what stopped it, if it is to wait."""
+    async def part(self, time_left_s: float | None, error: Failure | None) -> None:
+        """After the capture has stopped. `error` is said now, as it is raised only when the program has ended."""
         if (program := self.program) is None:
             return
         if not program.was_released:
             await program.end(already_told=False)
             return
         is_waited_for = self.parting is Parting.WAIT
-        if self.parting is Parting.END or (is_waited_for and not await self._wait(program, time_left_s, trouble)):
+        if self.parting is Parting.END or (is_waited_for and not await self._wait(program, time_left_s, error)):
             await program.end(self._program_was_told)
         if program.status.done():
             status = program.status.result()
@@ -102,10 +102,12 @@ class Life:
         else:
             log.warning("%s is left running, as process %d", program.name, program.pid)
 
-    async def _wait(self, program: Program, time_left_s: float | None, trouble: str) -> bool:
+    async def _wait(self, program: Program, time_left_s: float | None, error: Failure | None) -> bool:
         """Whether it ended by itself, before the time limit or a signal."""
         ends: list[asyncio.Future[Any]] = [program.reaper_has_ended, *([program.status] if self._stops_on_exit else [])]
         if not any(end.done() for end in ends):
-            log.warning("the capture has stopped (%s), and %s runs on to its end", trouble, program.name)
+            log.warning(
+                "the capture has stopped%s, and %s runs on to its end", f" ({error})" if error else "", program.name
+            )
         await asyncio.wait([*ends, self._interrupted], timeout=time_left_s, return_when=asyncio.FIRST_COMPLETED)
         return any(end.done() for end in ends) and not self._interrupted.done()

@@ -1,6 +1,5 @@
 """CPU time, switches and peak memory, against what getrusage tells the program itself."""
 
-import subprocess
 import threading
 from pathlib import Path
 
@@ -36,11 +35,11 @@ def measured():
 
 def assert_agrees(exits=3, slack_s=0):
     """perf lets go of a process as it exits, so it misses the last switch, and perhaps a preemption just before."""
-    (cpu_s, peak_bytes), (true_cpu_s, true_switches, true_peak_bytes) = measured(), truth()
-    assert cpu_s == pytest.approx(true_cpu_s, rel=0.03, abs=slack_s)
-    assert peak_bytes == pytest.approx(true_peak_bytes, abs=MIB)
+    summary, (true_cpu_s, true_switches, true_peak_bytes) = report(), truth()
+    assert summary["cpu_time_s"] == pytest.approx(true_cpu_s, rel=0.03, abs=slack_s)
+    assert summary["peak_rss_bytes"] == pytest.approx(true_peak_bytes, abs=MIB)
     if exits is not None:
-        assert 0.97 * true_switches - 2 * exits - 5 <= report()["context_switches"] <= 1.03 * true_switches + 10
+        assert 0.97 * true_switches - 2 * exits - 5 <= summary["context_switches"] <= 1.03 * true_switches + 10
 
 
 def attach(spawn, target, *flags, before=(), is_reaped=True):
@@ -59,9 +58,9 @@ def test_a_launched_program(work, name):
     assert_agrees(exits=200 if name == "short children" else 3)
 
 
-def test_a_daemon(work):
+def test_a_daemon(work, spawn):
     steps = ["burn", 200, "account", "account", "daemon", 0, "hold", 40, "free", 0, "burn", 200, "account", "account"]
-    agent = subprocess.Popen([PYAGENT, "-o", "x.apc", "-x", "no", "-t", "30", "--app", work, *map(str, steps)])
+    agent = spawn(PYAGENT, "-o", "x.apc", "-x", "no", "--app", work, *steps)
     wait_for(lambda: Path("account").exists() and Path("account").read_text().count("\n") == 2)
     agent.terminate()
     agent.wait(30)
@@ -86,7 +85,7 @@ def test_a_program_that_the_time_limit_ends(work, spawn):
 
 @pytest.mark.parametrize("has_perf", [False, True])
 def test_children_that_end_between_two_looks_are_counted_once(work, build, has_perf):
-    steps = ["child", 1, "burn", 300, "sleep", 700, "child", 1, "sleep", 600, "hold", 40, "account", "account"]
+    steps = ["child", 1, "burn", 300, "sleep", 700, "child", 1, "sleep", 100, "hold", 40, "account", "account"]
     before = [] if has_perf else [build("no-perf", source="no_perf.c")]
     pyagent("-o", "x.apc", "--app", work, *steps, before=before)
     assert_agrees(exits=None)
@@ -112,16 +111,16 @@ def test_a_small_program_is_not_charged_the_agents_size(work):
 @pytest.mark.parametrize("name", ["threads", "short children", "vfork"])
 def test_an_attached_program_counts_from_the_attachment(work, spawn, name):
     early = ["hold", 100, "free", 0, "burn", 200, "touch", "ready", "await", "go", "account", "before"]
-    target = spawn(work, *early, *PROGRAMS[name], "hold", 40, "sleep", 400, "burn", 50, "account", "account")
+    target = spawn(work, *early, *PROGRAMS[name], "hold", 40, "sleep", 600, "burn", 50, "account", "account")
     wait_for(Path("ready").exists)
     attach(spawn, target)
-    cpu_s, peak_bytes = measured()
-    assert cpu_s == pytest.approx(truth()[0] - float(Path("before").read_text().split()[0]), rel=0.03, abs=0.02)
-    assert 40 * MIB < peak_bytes < 44 * MIB
+    summary, earlier_s = report(), float(Path("before").read_text().split()[0])
+    assert summary["cpu_time_s"] == pytest.approx(truth()[0] - earlier_s, rel=0.03, abs=0.02)
+    assert 40 * MIB < summary["peak_rss_bytes"] < 44 * MIB
 
 
 def test_a_new_peak_of_an_attached_program_is_exact_however_short(work, spawn):
-    attach(spawn, spawn(work, "await", "go", "hold", 40, "free", 0, "sleep", 400, "account", "account"))
+    attach(spawn, spawn(work, "await", "go", "hold", 40, "free", 0, "sleep", 600, "account", "account"))
     assert 40 * MIB < measured()[1] < 44 * MIB
 
 
@@ -145,6 +144,7 @@ def test_one_who_joins_is_told_the_usage_so_far(daemon, spawn, work):
     spawn(PYAGENT, "record", "localhost", "-o", "first.apc")
     wait_for(Path("burnt").exists)
     pyagent("record", "localhost", "-o", "x.apc", "-t", 0.2)
+    assert report()["cpu_time_s"] < 0.005
     first, *_, last = notes("usage")
     assert first["cpu_ns"] == pytest.approx(0.3e9, rel=0.03)
     assert last["cpu_ns"] - first["cpu_ns"] < 0.005e9

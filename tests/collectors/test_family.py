@@ -146,7 +146,7 @@ def test_births_are_found_among_any_records(seed):
     for time_ns in range(500):
         pid, parent, kind = chance.randrange(1, 9), chance.randrange(1, 9), chance.choice([4, 7, 9])
         tid = chance.choice([pid, pid + 1])
-        trailer = b"".join(struct.pack("<Q", chance.choice([0, 7, 7 << 32])) for _ in range(chance.choice([3, 4])))
+        trailer = b"".join(struct.pack("<Q", chance.choice([0, 7, 7 << 32, 64 << 16])) for _ in range(4))
         raw += struct.pack("<IHHiiiiQ", kind, 0, 32 + len(trailer), pid, parent, tid, parent, time_ns) + trailer
         expected += [(time_ns, pid, parent)] * (kind == perf.Record.FORK and pid == tid)
     assert sorted(perf.new_processes(raw)) == expected

@@ -93,8 +93,10 @@ def test_the_whole_system(work, spawn):
     summary = capture("-t", 0.6)
     assert summary["system_wide"]
     assert summary["duration_s"] >= 0.59
-    assert by_name(summary["functions"])["burn"]["self"] > 200
-    assert by_name(summary["threads"])["bystander"]["cpu_time_s"] > 0.2
+    bystander = by_name(summary["threads"])["bystander"]  # how much it gets depends on the machine's other work
+    assert bystander["cpu_time_s"] > 0.03
+    assert bystander["samples"] == pytest.approx(1009 * bystander["cpu_time_s"], rel=0.25)
+    assert by_name(summary["functions"])["burn"]["self"] > 0.8 * bystander["samples"]
     assert by_name(summary["counters"])["cpu_busy"]["max"] > 50
 
 
@@ -231,6 +233,22 @@ def test_records_lost_at_the_very_end_are_counted(work, spawn, pages):
     assert f"{lost:,} perf records" in said
     assert f"{lost:,} perf records" in pyagent("report", "x.apc").stdout
     assert max(map(len, frames_of("x.apc"))) <= MAX_PERF_DATA_BYTES
+
+
+def test_a_quiet_ring_does_not_wait_behind_a_busy_one(work, spawn):
+    """The agent is frozen while one CPU fills its ring with several frames, and the other maps a program."""
+    require(os.cpu_count() >= 2, "two CPUs")
+    script = f"{work} await go; taskset -c 1 true; {work} getppid 150000 touch done"
+    arguments = ["-E", events_file(GETPPID.format("")), "-C", "ftrace_getppid", "-Z", 4096, "--no-symbols"]
+    agent = spawn("taskset", "-c", 0, PYAGENT, "-o", "x.apc", *arguments, "--app", "sh", "-c", script)
+    wait_for_data(size=0)
+    agent.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    wait_for(Path("done").exists)
+    agent.send_signal(signal.SIGCONT)
+    assert agent.wait(30) == 0
+    cpus = [frame[1] for frame in frames_of("x.apc") if frame[0] == Frame.PERF_DATA]
+    assert cpus[cpus.index(1) :].count(0) >= 3
 
 
 def test_an_ordinary_user_gets_what_is_allowed_and_is_told_the_rest(work):

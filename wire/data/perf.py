@@ -164,9 +164,8 @@ FORK = struct.Struct("<8xiiii")  # process, its parent, thread, its parent
 # The identity is a length byte and, from byte 4, the build id; or the device and, from byte 8, the inode.
 MMAP2 = struct.Struct("<4xH2xi4xQQQ24s8x")  # misc, process, start, length, offset, identity
 
-_TIMED_FORK = struct.Struct("<6xHiii4xQ")  # size, process, its parent, thread, time
-_FORK_HEADER = struct.pack("<IH", Record.FORK, 0)
-_FORK_SIZES = (56, 64)  # with the trailers that pyagent asks for
+_TIMED_FORK = struct.Struct("<8xiii4xQ32x")  # process, its parent, thread, time; with the trailer that pyagent asks for
+_FORK_HEADER = struct.pack("<IHH", Record.FORK, 0, _TIMED_FORK.size)
 
 
 def name_in(record: bytes, at: int) -> bytes:
@@ -201,8 +200,8 @@ def new_processes(raw: bytes) -> Iterator[tuple[int, int, int]]:
     at = len(raw)
     while (at := raw.rfind(_FORK_HEADER, 0, at)) >= 0:
         if at % 8 == 0 and at + _TIMED_FORK.size <= len(raw):
-            size, pid, parent, tid, time_ns = _TIMED_FORK.unpack_from(raw, at)
-            if size in _FORK_SIZES and pid == tid > 0:
+            pid, parent, tid, time_ns = _TIMED_FORK.unpack_from(raw, at)
+            if pid == tid > 0:
                 yield time_ns, pid, parent
 
 
