@@ -16,12 +16,11 @@ from pyagent.wire.programs import armnn
 CALLS = 300_000
 REGIONS = f"""
 import time
-from pyagent.tools.annotate import flush, region
+from pyagent.tools.annotate import region
 began = time.process_time()
 for _ in range({CALLS}):
     with region("predict"):
         pass
-flush()
 print("RESULT", time.process_time() - began, time.process_time())
 """
 INFERENCES = 10_000
@@ -30,10 +29,11 @@ INFERENCES = 10_000
 def regions(profiler: str) -> dict[str, float]:
     """In CPU time of all the program's threads, with the loop itself."""
     work = [sys.executable, "-c", REGIONS]
-    alone_s, captured_s = run(work).work_s, profile(profiler, work).work_s
+    alone_s, captured = run(work).work_s, profile(profiler, work)
     return {
         "A Python region with no agent (µs)": 1e6 * alone_s / CALLS,
-        "A Python region while capturing (µs)": 1e6 * captured_s / CALLS,
+        "A Python region while capturing (µs)": 1e6 * captured.work_s / CALLS,
+        "The agent's CPU for each, with its start (µs)": 1e6 * captured.profiler_cpu_s / CALLS,
         "Python regions missing": CALLS - report()["regions"][0]["count"],
     }
 

@@ -5,367 +5,700 @@
 
 This file needs only the standard library of Python 3.8 or later, so it can be copied into any environment. It never
 raises or waits for the agent, and with no agent it does next to nothing. MIT licence.
+
+It starts no thread, takes no lock and keeps no descriptor. Each annotation is one line of text in a sheet of memory
+that the agent also holds, so it is safe once it is written. docs/regions.md describes the sheets.
 """
 
+# ruff: noqa: E722
 from __future__ import annotations
 
-import array
-import atexit
+import _socket  # `socket` is slow to import, and gevent and test tools patch it
 import contextlib
 import contextvars
 import functools
-import inspect
 import itertools
+import mmap
 import os
-import select
-import signal
-import socket
 import struct
 import sys
 import threading
 import time
-from typing import Any, Callable, TypeVar, cast
+import types
+from typing import Any, Callable, NamedTuple, Tuple, TypeVar, cast
 
 __all__ = ["counter", "flush", "marker", "region"]
 
-F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+_Begun = Tuple[bytes, int]  # the line that began a call, and its time
 
-_WAKE_ADDRESS, _DATA_ADDRESS = "\0streamline-annotate-parent", "\0streamline-annotate"
-_MARKER, _COUNTER_DEFINITION, _COUNTER_VALUE, _TRACK, _JOB, _VIEW_NAME = 6, 8, 9, 11, 12, 13
-_VIEW = 0x7079
-_AUTOMATIC_COLOUR = bytes(4)
-_COUNTER_STEPS = 1_000_000
-_LOSS_COUNTER = "pyagent_lost_annotations"
 _MAX_NAME_BYTES = 1024
-_MAX_UNSENT_BYTES = 8 << 20
-_BATCH_REGIONS = 1024
-_FLUSH_MS, _RETRY_S, _AT_EXIT_S, _TURN_S = 100, 1, 0.5, 0.1
+_MOST_NAMES_KEPT = 4096
+_COUNTER_STEPS = 1_000_000
+_NEWLINE, _BEFORE_UNIT = b"\xff", b"\xfe"  # neither occurs in UTF-8
+_LOST_LINE = b"L\n"
 
 _is_linux = sys.platform == "linux"
 _now_ns = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW) if _is_linux else time.monotonic_ns
-_thread_id = threading.get_native_id
-_capturing = False
-_flushes_each_region = False
-_finished: list[Any] = []  # region, start, length and thread, again and again
-# The regions that this thread or task is in, as a chain of (region, start, outer).
-_entered: contextvars.ContextVar[Any] = contextvars.ContextVar("pyagent regions", default=None)
+_seconds = time.monotonic  # the cheaper clock, for when nothing is recorded
+# Last of all, the interpreter sets the names in modules to None, builtins included, and finalisers may run even then.
+# So each entry point ends in an `except` that needs no other name than this one.
+_is_finalizing = sys.is_finalizing
+
+
+# What a program calls
 
 
 class Region:
-    """A context manager and a decorator. One may be in use in many threads and tasks at once."""
+    """A context manager and a decorator. One may be in use in many threads and tasks at once.
 
-    __slots__ = ("head", "tail")
+    A `with region(...)` gets an object of its own, which remembers that first call wherever it ends. Further calls of
+    an object that the program keeps are remembered by the thread or task that makes them.
+    """
 
-    def __init__(self, name: object) -> None:
-        self.tail = _AUTOMATIC_COLOUR + b"\x7f\0" + _text(name)  # it depends on no other job
-        self.head = struct.pack("<BI", _JOB, len(_pack(_VIEW)) + _JOB_NUMBER_BYTES + len(self.tail)) + _pack(_VIEW)
+    __slots__ = ("first", "is_fresh", "is_reused", "name")
+    name: bytes
+    first: _Begun | None
+    is_fresh: bool
+    is_reused: bool
 
     def __enter__(self) -> None:
-        if _capturing:
-            outer = _entered.get()
-            _entered.set((self, _now_ns(), outer))
+        try:
+            if _seconds() < _quiet_until_s:
+                return
+        except:
+            if _is_finalizing is not None and not _is_finalizing():
+                raise
+            return
+        begun = _begin(self.name)
+        if self.is_fresh:
+            self.is_fresh, self.first = False, begun
+        elif begun is not None:
+            self.is_reused = True
+            _entered.set((self, begun, _entered.get()))
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if not _capturing:
+        if _link is None:
             return
-        end_ns = _now_ns()
-        innermost = _entered.get()
-        if innermost is not None and innermost[0] is self:
-            _, start_ns, outer = innermost
-        else:  # generators leave their regions in any order, and a capture can begin inside one
-            start_ns, outer = _without(self, innermost)
-        _entered.set(outer)
-        if start_ns >= _sender.began_ns:
-            _finished.extend((self, start_ns, end_ns - start_ns, _thread_id()))
-        if _flushes_each_region or len(_finished) >= 4 * _BATCH_REGIONS:
-            _sender.flush()
+        if not self.is_reused or (begun := _leave(self)) is None:
+            begun, self.first = self.first, None
+        _end(begun)
 
-    def __call__(self, function: F) -> F:
-        if inspect.iscoroutinefunction(function):
-
-            async def in_region(*arguments: Any, **keywords: Any) -> Any:
-                with self:
-                    return await function(*arguments, **keywords)
-
-        elif inspect.isasyncgenfunction(function):
-
-            async def in_region(*arguments: Any, **keywords: Any) -> Any:  # type: ignore[misc]
-                with self:
-                    async for item in function(*arguments, **keywords):
-                        yield item
-
-        elif inspect.isgeneratorfunction(function):
-
-            def in_region(*arguments: Any, **keywords: Any) -> Any:  # type: ignore[misc]
-                with self:
-                    return (yield from function(*arguments, **keywords))
-
-        else:
-
-            def in_region(*arguments: Any, **keywords: Any) -> Any:  # type: ignore[misc]
-                with self:
-                    return function(*arguments, **keywords)
-
-        return cast(F, functools.wraps(function)(in_region))
+    def __call__(self, target: T) -> T:
+        return cast(T, _decorate(target, self.name))
 
 
-_regions: dict[object, Region] = {}
+_regions: dict[str, Region] = {}
+_entered: contextvars.ContextVar[Any] = contextvars.ContextVar("pyagent regions", default=None)  # (region, call, outer)
 
 
-def region(name: Any) -> Any:
+def region(name: Any, _at_shutdown: Any = contextlib.nullcontext()) -> Any:  # noqa: B008
     """`with region("predict"):`, `@region("predict")`, or `@region` for the function's own name."""
     try:
-        return _regions[name]
-    except (KeyError, TypeError):
-        if inspect.isroutine(name):
-            return Region(name.__qualname__)(name)
-        if len(_regions) > 4096:
-            _regions.clear()
-        return _regions.setdefault(name, Region(name)) if isinstance(name, str) else Region(name)
+        try:
+            if _link is None:
+                return _regions[name]
+            text = _regions[name].name
+        except (KeyError, TypeError):
+            text = None
+        if text is None:
+            if callable(name) or isinstance(name, (staticmethod, classmethod, property, functools.cached_property)):
+                return _decorate(name, None)
+            text = _remember(name)
+        fresh = Region()
+        fresh.name, fresh.first, fresh.is_fresh, fresh.is_reused = text, None, True, False
+        return fresh
+    except:
+        if _is_finalizing is not None and not _is_finalizing():
+            raise
+        return _at_shutdown
 
 
 def marker(text: object = "") -> None:
     """Notes this moment."""
-    if _capturing:
-        _sender.add(_message(_MARKER, _pack(_now_ns()), _text(text)))
+    try:
+        if _is_recording():
+            _write(b"M%d %b\n" % (_now_ns(), _text(text)))
+    except:
+        if _is_finalizing is not None and not _is_finalizing():
+            raise
 
 
 def counter(name: object, value: float, unit: str = "") -> None:
     """Sets a level, with six decimals and up to 9e12."""
-    if _capturing:
-        _sender.set_counter(_text(name), value, _text(unit))
+    try:
+        if _is_recording():
+            _write(_counter_line(name, value, unit))
+    except:
+        if _is_finalizing is not None and not _is_finalizing():
+            raise
 
 
 def flush() -> None:
-    """Sends what waits, taking at most half a second. Needed only before `os._exit` or `os.exec*`."""
-    deadline = time.monotonic() + _AT_EXIT_S
-    while _capturing and not _sender.flush() and time.monotonic() < deadline:
-        time.sleep(0.002)
+    """Does nothing, as nothing is held back."""
 
 
-def _without(wanted: Region, chain: Any) -> tuple[int, Any]:
-    """The start of the innermost call of `wanted`, or -1, and the chain without it and without earlier captures."""
-    inner = []
+def _remember(name: object) -> bytes:
+    text = _text(name)
+    if isinstance(name, str):
+        if len(_regions) >= _MOST_NAMES_KEPT:
+            _regions.clear()
+        _regions[name] = _kept_region(text)
+    return text
+
+
+def _counter_line(name: object, value: float, unit: str) -> bytes:
+    try:
+        steps = round(float(value) * _COUNTER_STEPS)
+    except Exception:
+        return _LOST_LINE
+    if abs(steps) >> 63:
+        return _LOST_LINE
+    return b"C%d %d %b%b%b\n" % (_now_ns(), steps, _text(name), _BEFORE_UNIT, _text(unit))
+
+
+def _kept_region(name: bytes) -> Region:
+    kept = Region()
+    kept.name, kept.first, kept.is_fresh, kept.is_reused = name, None, False, False
+    return kept
+
+
+def _leave(wanted: Region) -> _Begun | None:
+    """Takes out the innermost call of `wanted` in this thread or task. Generators leave their regions in any order."""
+    inner, chain = [], _entered.get()
     while chain is not None and chain[0] is not wanted:
         inner.append(chain)
         chain = chain[2]
-    start_ns, chain = (-1, None) if chain is None else chain[1:]
-    for each, its_start_ns, _ in reversed(inner):
-        chain = (each, its_start_ns, chain) if its_start_ns >= _sender.began_ns else chain
-    return start_ns, chain
+    if chain is None:
+        return None
+    _, begun, chain = chain
+    for each, its_call, _ in reversed(inner):
+        chain = (each, its_call, chain)
+    _entered.set(chain)
+    return cast(_Begun, begun)
 
 
 def _text(value: object) -> bytes:
-    try:
-        return str(value).encode("utf-8", "replace")[:_MAX_NAME_BYTES].replace(b"\0", b" ")
-    except Exception:
-        return b"?"
-
-
-def _pack(*values: int) -> bytes:
-    """Signed LEB128."""
-    packed = bytearray()
-    for value in values:
-        while not -64 <= value < 64:
-            packed.append(value & 0x7F | 0x80)
-            value >>= 7
-        packed.append(value & 0x7F)
-    return bytes(packed)
-
-
-def _message(code: int, *parts: bytes) -> bytes:
-    body = b"".join(parts)
-    return struct.pack("<BI", code, len(body)) + body
-
-
-_JOB_FIELD_BYTES = (5, 5, 9, 9)  # job, track, start, length: LEB128 at a fixed width
-_JOB_NUMBER_BYTES = sum(_JOB_FIELD_BYTES)
-
-
-def _pack_columns(*columns: Any) -> list[bytes]:
-    """Packs whole columns at once, as one long integer each, which is ten times faster than number by number."""
-    count = len(columns[0])
-    rows, at = bytearray(count * _JOB_NUMBER_BYTES), 0
-
-    def in_each(word: int) -> int:
-        return int.from_bytes(word.to_bytes(8, "little") * count, "little")
-
-    seven_bits, more = in_each(0x7F), in_each(0x80)
-    for column, width in zip(columns, _JOB_FIELD_BYTES):
-        words = int.from_bytes(array.array("q", column), "little")
-        for place in range(width):
-            groups = words >> 7 * place & seven_bits | (more if place < width - 1 else 0)
-            rows[at::_JOB_NUMBER_BYTES] = groups.to_bytes(8 * count, "little")[::8]
-            at += 1
-    return [row for (row,) in struct.iter_unpack(f"{_JOB_NUMBER_BYTES}s", rows)]
-
-
-class _Sender:
-    """The process's connection to the agent, and a thread that waits for captures and flushes during them."""
-
-    def __init__(self) -> None:
-        self.began_ns = 0
-        self._lock = threading.Lock()
-        self._wake: socket.socket | None = None
-        self._data: socket.socket | None = None
-        self._reset()
-
-    def _reset(self) -> None:
-        self._messages: list[bytes] = []
-        self._unsent = bytearray()
-        self._counter_ids: dict[bytes, int] = {}
-        self._next_id = itertools.count(1)
-        self._tracks: set[int] = set()
-        self._jobs = self._lost = 0
-        _finished.clear()
-
-    def start(self) -> None:
-        self._connect()  # here, so that the program's very first region is captured
-        with contextlib.suppress(RuntimeError):
-            threading.Thread(target=self._serve, name="pyagent-annotate", daemon=True).start()
-
-    def close(self) -> None:
-        for each in (self._wake, self._data):
-            if each is not None:
-                with contextlib.suppress(OSError):
-                    each.close()
-
-    def add(self, message: bytes) -> None:
-        self._messages.append(message)
-        if _flushes_each_region or len(self._messages) >= _BATCH_REGIONS:
-            self.flush()
-
-    def set_counter(self, name: bytes, value: float, unit: bytes) -> None:
+    if type(value) is not str:
         try:
-            steps = round(float(value) * _COUNTER_STEPS)
-            if abs(steps) >> 63:
-                raise OverflowError
+            value = str(value)
         except Exception:
-            self._lost += 1
-            return
-        self.add(self._counter_messages(name, steps, unit))
+            return b"?"
+    return value.encode("utf-8", "replace")[:_MAX_NAME_BYTES].replace(b"\0", b" ").replace(b"\n", _NEWLINE)
 
-    def _counter_messages(self, name: bytes, steps: int, unit: bytes) -> bytes:
-        definition = b""
-        if (counter_id := self._counter_ids.get(name)) is None:
-            counter_id = self._counter_ids[name] = next(self._next_id)
-            # A level, averaged when zoomed out and drawn as a line.
-            fields = _pack(counter_id, 0, 2, 1, _COUNTER_STEPS, 2, 2, 1, 0, 0, 0, 0)
-            definition = _message(_COUNTER_DEFINITION, fields, _AUTOMATIC_COLOUR, b"\0".join((name, name, unit, b"")))
-        return definition + _message(_COUNTER_VALUE, _pack(_now_ns(), 0, counter_id, steps))
 
-    def flush(self) -> bool:
-        """Whether all is sent. It never waits for the agent."""
-        # A worker may be killed before another thread gets to send this. The limit is for re-entry by a signal handler.
-        if not self._lock.acquire(timeout=_TURN_S if _flushes_each_region else 0):
-            return False
+# Recording
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.id = b"%d" % threading.get_native_id()
+
+
+_thread = _Thread()
+_link: _Sheet | _GatorStream | None = None  # where lines go, while a capture wants them
+_quiet_until_s = 0.0 if _is_linux else float("inf")  # until then, it is known that no capture does
+_next_look_ns = 0
+_pid, _forked_ns = os.getpid(), 0
+
+
+def _is_recording() -> bool:
+    if _seconds() < _quiet_until_s:
+        return False
+    if _link is None or _now_ns() >= _next_look_ns:
+        _look_for_agents()
+    return _link is not None
+
+
+def _begin(name: bytes) -> _Begun | None:
+    """The line shows the agent which calls never ended. Without it, a call that does end is still whole."""
+    try:
+        link = _link
+        if link is None or (start_ns := _now_ns()) >= _next_look_ns:
+            if not _is_recording() or (link := _link) is None:
+                return None
+            start_ns = _now_ns()
+        line = b"B%d %b %b\n" % (start_ns, _thread.id, name)
         try:
-            if self._data is not None:
-                self._encode()
-                if self._unsent:
-                    del self._unsent[: self._data.send(self._unsent, socket.MSG_NOSIGNAL)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._unsent.clear()  # the capture is over, as the thread will find
+            link.write(line)
+        except ValueError:
+            if not link.is_stuck:
+                _make_room(link)
+                return _begin(name)  # so that making room is no part of the call's time
+        return line, start_ns
+    except:
+        if _is_finalizing is not None and not _is_finalizing():
+            raise
+        return None
+
+
+def _end(begun: _Begun | None) -> None:
+    """A call that was under way at a fork is the parent's."""
+    try:
+        if begun is not None and begun[1] >= _forked_ns:
+            _write(b"E%d%b" % (_now_ns(), begun[0]))
+    except:
+        if _is_finalizing is not None and not _is_finalizing():
+            raise
+
+
+def _write(line: bytes) -> None:
+    while (link := _link) is not None:
+        try:
+            link.write(line)
+        except ValueError:
+            if not link.is_stuck:
+                _make_room(link)
+                continue
+            next(link.losses)
+        return
+
+
+def _make_room(full: _Sheet | _GatorStream) -> None:
+    """Afterwards there is another link, or `full` is stuck until the next look."""
+    if _link is full:
+        _look_for_agents(needs_room=True)
+    full.is_stuck = True
+
+
+# Finding agents. Threads and signal handlers may do it at the same time, at the cost of a spare sheet.
+
+_AGENT_ADDRESSES = [b"\0pyagent-annotate-%d" % slot for slot in range(8)]
+_BEACON_PREFIX = b"\0pyagent-capture-"
+_GATOR_ADDRESS, _GATOR_SLOT = b"\0streamline-annotate", len(_AGENT_ADDRESSES)
+_LOOK_EVERY_NS, _PATIENCE_NS = 50_000_000, 2_000_000_000
+_SHEET_BYTES, _LINES_AT, _LOSSES_AT = 1 << 20, 512, 256
+_MOST_UNANSWERED_SHEETS = 24
+_ANSWER, _OFFER, _DISTRUST = struct.Struct("<16sc7xq"), struct.Struct("<Bi"), b"?"
+_MFD_CLOEXEC_AND_SEALING, _MAP_FIXED, _MAP_POPULATE, _NS_GET_USERNS = 3, 0x10, 0x8000, 0xB701
+
+
+class _Agent(NamedTuple):
+    beacon: bytes  # an address that exists for as long as this answer holds; empty before the answer
+    wants_lines: bool
+    trusted_until_ns: int  # until then it is taken to be there even if it cannot be found
+
+
+_agents: dict[int, _Agent] = {}
+
+
+class _Sheet:
+    """Memory that agents hold too. Its `write` is atomic for threads and signal handlers, and fails once it is full."""
+
+    def __init__(self, connections: dict[int, _socket.socket], before: _Sheet | None) -> None:
+        import ctypes  # `mmap` alone would keep a descriptor, and close that number later whoever has it by then
+
+        self.slots = list(connections)
+        self.is_stuck = False
+        self.unanswered_before: int = before.unanswered if before else 0
+        self._memory = memory = mmap.mmap(-1, _SHEET_BYTES)
+        libc = ctypes.CDLL(None)
+        if (fd := libc.memfd_create(b"pyagent-annotations", _MFD_CLOEXEC_AND_SEALING)) < 0:
+            raise MemoryError
+        try:
+            os.ftruncate(fd, _SHEET_BYTES)
+            place = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(memory)))
+            is_busy = before is not None and before._memory.tell() > _SHEET_BYTES // 2
+            flags = mmap.MAP_SHARED | _MAP_FIXED | (_MAP_POPULATE if is_busy else 0)
+            offset = [ctypes.c_long(0)] * 3  # zero, whatever the width and alignment of off_t
+            libc.mmap.restype = ctypes.c_void_p
+            size, access = ctypes.c_size_t(_SHEET_BYTES), mmap.PROT_READ | mmap.PROT_WRITE
+            if libc.mmap(place, size, access, flags, fd, *offset) != place.value:
+                raise MemoryError
+            rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", fd))]
+            for slot, connection in connections.items():
+                connection.sendmsg([_OFFER.pack(slot, os.getpid())], rights, _socket.MSG_NOSIGNAL)
         finally:
-            self._lock.release()
-        return not (self._unsent or self._lost)
+            os.close(fd)
+        memory.seek(_LINES_AT)
+        self.write: Callable[[bytes], object] = memory.write
+        self.close = memory.close
+        # Each `next` stores a count that is one higher, in a single step that no thread can interrupt.
+        self.losses = map(functools.partial(struct.pack_into, "<Q", memory, _LOSSES_AT), itertools.count(1))
 
-    def _encode(self) -> None:
-        finished, messages = _finished[:], self._messages[:]
-        del _finished[: len(finished)], self._messages[: len(messages)]
-        regions, starts, lengths, threads = (finished[place::4] for place in range(4))
-        if len(self._unsent) > _MAX_UNSENT_BYTES:
-            self._lost += len(regions) + len(messages)
-            self._counter_ids.clear()  # a definition may be among them
-            return
-        if self._lost:
-            lost, self._lost = self._lost, 0
-            messages.append(self._counter_messages(_LOSS_COUNTER.encode(), lost * _COUNTER_STEPS, b""))
-        for thread in set(threads) - self._tracks:
-            self._tracks.add(thread)
-            messages.append(_message(_TRACK, _pack(_VIEW, thread, -1), b"Thread %d" % thread))
-        self._unsent += b"".join(messages)
-        if regions:
-            numbers = _pack_columns(range(self._jobs, self._jobs + len(regions)), threads, starts, lengths)
-            self._jobs = (self._jobs + len(regions)) % (1 << 30)
-            self._unsent += b"".join([each.head + row + each.tail for each, row in zip(regions, numbers)])
+    def answers(self) -> dict[int, _Agent]:
+        """A zero shows a byte that has not arrived yet."""
+        read = {slot: _ANSWER.unpack_from(self._memory, slot * _ANSWER.size) for slot in self.slots}
+        return {
+            slot: _Agent(_BEACON_PREFIX + token, verdict == b"y", until_ns)
+            for slot, (token, verdict, until_ns) in read.items()
+            if 0 not in token + verdict
+        }
 
-    def _connect(self) -> None:
-        global _capturing
-        self._wake = self._wake or _connection(_WAKE_ADDRESS)
-        if self._wake is not None and (data := _connection(_DATA_ADDRESS)) is not None:
-            with self._lock:
-                self._reset()
-                self._unsent += b"ANNOTATE 5\n" + struct.pack("<iiB", os.getpid(), os.getpid(), 0)
-                self._unsent += _message(_VIEW_NAME, _pack(_VIEW), b"Python regions")
-                self._data, self.began_ns, _capturing = data, _now_ns(), True
-
-    def _serve(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program's own threads
-        with contextlib.suppress(OSError, ValueError):  # the program closed our descriptors
-            while True:
-                if self._data is not None:
-                    self._flush_until_closed(self._data)
-                elif self._wake is None:
-                    time.sleep(_RETRY_S)
-                elif not _next_bytes(self._wake):
-                    self._wake.close()
-                    self._wake = None
-                    time.sleep(_RETRY_S)
-                self._connect()
-
-    def _flush_until_closed(self, data: socket.socket) -> None:
-        global _capturing
-        poller = select.poll()
-        poller.register(data, select.POLLIN)
-        while not poller.poll(_FLUSH_MS if self.flush() else 2):
-            pass
-        flush()
-        with self._lock:
-            _capturing, self._data = False, None
-            data.close()
-            self._reset()
+    @property
+    def unanswered(self) -> int:
+        """How many sheets in a row wait for an agent that has stalled."""
+        return 0 if len(self.answers()) == len(self.slots) else self.unanswered_before + 1
 
 
-def _connection(address: str) -> socket.socket | None:
-    with contextlib.suppress(OSError):
-        connection = socket.socket(socket.AF_UNIX)
-        connection.setblocking(False)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_UNSENT_BYTES // 2)  # outlives a killed worker
-        if connection.connect_ex(address) == 0:
-            return connection
-        connection.close()
-    return None
+def _look_for_agents(needs_room: bool = False) -> None:
+    global _link, _agents, _next_look_ns, _quiet_until_s
+    if os.getpid() != _pid:  # C code, as in uWSGI, may fork without telling Python
+        _after_fork()
+    now_ns, now_s, before = _now_ns(), _seconds(), _link
+    link, agents = before, dict(_agents)
+    _next_look_ns = now_ns + _LOOK_EVERY_NS
+    with _unless_the_system_refuses():
+        if isinstance(before, _GatorStream):
+            link = before if before.is_open() else None
+        if not isinstance(link, _GatorStream):
+            link = _next_link(link, agents, needs_room or bool(link and link.is_stuck))
+    if _link is before or link not in (None, before):
+        _link, _agents = link, agents
+    _quiet_until_s = now_s + _LOOK_EVERY_NS / 1e9 if _link is None else 0.0
 
 
-def _next_bytes(connection: socket.socket) -> bytes:
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    poller.poll()
-    with contextlib.suppress(ConnectionError):
-        return connection.recv(64)
-    return b""
+def _next_link(sheet: _Sheet | None, agents: dict[int, _Agent], needs_room: bool) -> _Sheet | _GatorStream | None:
+    """Brings `agents` up to date. One that is new gets a new sheet, which the others then need too."""
+    agents.update(sheet.answers() if sheet else {})
+    now_ns, unanswered = _now_ns(), sheet.unanswered if sheet else 0
+    with contextlib.ExitStack() as sockets:
+        connections = _connect_to_newcomers(agents, now_ns, sockets)
+        wanting = [slot for slot, agent in agents.items() if agent.wants_lines]
+        if connections or (needs_room and unanswered < _MOST_UNANSWERED_SHEETS):
+            _connect(wanting, connections, agents, sockets)
+        if connections:
+            with _unless_the_system_refuses():
+                sheet = _Sheet(connections, sheet)
+                waiting = _Agent(b"", True, now_ns + (_PATIENCE_NS << min(unanswered, 10)))
+                agents.update(dict.fromkeys(connections.keys() - wanting, waiting))
+                return sheet
+            agents.update(dict.fromkeys(connections.keys() - wanting, _Agent(b"", False, now_ns + _PATIENCE_NS)))
+        if wanting:
+            return sheet
+        if _GATOR_SLOT in agents or any(agent.beacon for agent in agents.values()):
+            return None
+        _connect([_GATOR_SLOT], connections, agents, sockets)
+        return _GatorStream(connections[_GATOR_SLOT]) if _GATOR_SLOT in connections else None
+
+
+def _connect_to_newcomers(
+    agents: dict[int, _Agent], now_ns: int, sockets: contextlib.ExitStack
+) -> dict[int, _socket.socket]:
+    """Also forgets the agents that have gone. One whose answer still holds is not disturbed."""
+    holding = {
+        slot
+        for slot, agent in agents.items()
+        if (_exists(agent.beacon) if agent.beacon else now_ns < agent.trusted_until_ns)
+    }
+    for slot in agents.keys() - holding:
+        if now_ns >= agents[slot].trusted_until_ns:
+            del agents[slot]
+    connections: dict[int, _socket.socket] = {}
+    _connect([slot for slot in range(_GATOR_SLOT) if slot not in holding], connections, agents, sockets)
+    for slot in connections:
+        agents.pop(slot, None)
+    return connections
+
+
+def _exists(beacon: bytes) -> bool:
+    with contextlib.closing(_socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK)) as probe:
+        return probe.connect_ex(beacon) == 0
+
+
+def _connect(
+    slots: list[int], connections: dict[int, _socket.socket], agents: dict[int, _Agent], sockets: contextlib.ExitStack
+) -> None:
+    """Adds to `connections` the slots that answer. A listener that is not trusted is left alone for a while."""
+    attempt = None
+    for slot in slots:
+        if attempt is None:
+            attempt = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+            sockets.callback(attempt.close)
+        if attempt.connect_ex(_GATOR_ADDRESS if slot == _GATOR_SLOT else _AGENT_ADDRESSES[slot]) == 0:
+            if _is_trusted(attempt):
+                connections[slot] = attempt
+            else:
+                agents[slot] = _Agent(b"", False, _now_ns() + _PATIENCE_NS)
+                with _unless_the_system_refuses():
+                    attempt.send(b"" if slot == _GATOR_SLOT else _DISTRUST, _socket.MSG_NOSIGNAL)
+            attempt = None
+
+
+def _is_trusted(connection: _socket.socket) -> bool:
+    """Only root and the program's own user may have its annotations."""
+    _, uid, _ = struct.unpack("iII", connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))
+    if uid in (0, os.getuid(), os.geteuid()):
+        return True
+    # In a user namespace, all users outside it look alike, and like the owner of /proc. If the network belongs to the
+    # container, only one with rights over the container can have come in to listen.
+    with _unless_the_system_refuses(), open("/proc/self/ns/net", "rb", buffering=0) as network:
+        import fcntl
+
+        os.close(fcntl.ioctl(network, _NS_GET_USERNS))  # which is refused if it belongs to the host
+        return bool(uid == os.stat("/proc").st_uid)
+    return False
+
+
+class _unless_the_system_refuses:
+    """Passes over a want of descriptors, memory, stack or ctypes, but not the TimeoutError of a signal handler."""
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, OSError):
+            return error.errno is not None
+        return isinstance(error, (AttributeError, ImportError, MemoryError, RecursionError))
 
 
 def _after_fork() -> None:
-    """A worker process usually ends by `os._exit` or a signal, with no chance to flush, so it holds nothing back."""
-    global _sender, _capturing, _flushes_each_region
-    _capturing, _flushes_each_region = False, True
-    _sender.close()
-    _sender = _Sender()
-    _sender.start()
+    """The child looks for agents at its first annotation, so one that only goes on to exec pays nothing."""
+    global _link, _agents, _quiet_until_s, _thread, _pid, _forked_ns
+    inherited, _link, _agents, _quiet_until_s = _link, None, {}, 0.0
+    _thread, _pid, _forked_ns = _Thread(), os.getpid(), _now_ns()
+    if inherited is not None:
+        inherited.close()
 
 
-def _is_spawned_worker() -> bool:
-    workers = sys.modules.get("multiprocessing.process")
-    return bool(workers and (workers.parent_process() or hasattr(workers.current_process(), "_inheriting")))
+# gatord, and a Python that cannot share memory
+
+_MARKER, _COUNTER_DEFINITION, _COUNTER_VALUE, _TRACK, _JOB, _VIEW_NAME = 6, 8, 9, 11, 12, 13
+_VIEW, _AUTOMATIC_COLOUR = 0x7079, bytes(4)
 
 
-_sender = _Sender()
+class _GatorStream:
+    """Sends each line at once in gator's protocol. The descriptor is used only while it is still the same socket."""
+
+    class _Socket(_socket.socket):
+        def __del__(self) -> None:
+            """The number may be the program's by now."""
+
+    def __init__(self, connection: _socket.socket) -> None:
+        import fcntl
+
+        self.is_stuck = False
+        self._lost: list[None] = []
+        self.losses = map(self._lost.append, itertools.repeat(None))
+        self._defined: set[bytes] = set()
+        self._counter_ids: dict[bytes, int] = {}
+        self._ids = itertools.count(1)
+        greeting = b"ANNOTATE 5\n" + struct.pack("<iiB", os.getpid(), os.getpid(), 0)
+        connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 4 << 20)
+        connection.send(greeting + _message(_VIEW_NAME, [_VIEW], b"Python regions"), _socket.MSG_NOSIGNAL)
+        out_of_the_way = min(os.sysconf("SC_OPEN_MAX") // 2, 512)
+        fd = fcntl.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, out_of_the_way)
+        self._socket = self._Socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, fd)
+        self._identity = os.fstat(fd)
+
+    def _is_ours(self) -> bool:
+        with _unless_the_system_refuses():
+            return os.path.samestat(os.fstat(self._socket.fileno()), self._identity)
+        return False
+
+    def is_open(self) -> bool:
+        with _unless_the_system_refuses(), contextlib.suppress(BlockingIOError):
+            if self._is_ours():
+                self._socket.send(b"", _socket.MSG_NOSIGNAL)
+                return True
+        self.close()
+        return False
+
+    def close(self) -> None:
+        if self._is_ours():
+            self._socket.close()
+
+    def write(self, line: bytes) -> None:
+        if line.startswith(b"B"):
+            return
+        if not self._is_ours():
+            raise ValueError
+        lost, defined = len(self._lost) + (line == _LOST_LINE), set(self._defined)
+        data = self._encode(line[:1], line[1:-1].replace(_NEWLINE, b"\n"), defined)
+        if lost:
+            data += self._value(b"pyagent_lost_annotations" + _BEFORE_UNIT, _now_ns(), lost * _COUNTER_STEPS, defined)
+        with _unless_the_system_refuses():
+            self._socket.send(data, _socket.MSG_NOSIGNAL)  # so few bytes go whole or not at all
+            self._defined = defined
+            del self._lost[:lost]
+            return
+        next(self.losses)
+
+    def _encode(self, kind: bytes, fields: bytes, defined: set[bytes]) -> bytes:
+        if kind == b"E":
+            end, start, thread, name = fields.replace(b"B", b" ", 1).split(b" ", 3)
+            track = b"" if thread in defined else _message(_TRACK, [_VIEW, int(thread), -1], b"Thread " + thread)
+            defined.add(thread)
+            numbers = [_VIEW, next(self._ids) % (1 << 30), int(thread), int(start), int(end) - int(start)]
+            return track + _message(_JOB, numbers, _AUTOMATIC_COLOUR + b"\x7f\0" + name)  # it depends on no other job
+        if kind == b"M":
+            at, text = fields.split(b" ", 1)
+            return _message(_MARKER, [int(at)], text)
+        if kind == b"C":
+            at, steps, label = fields.split(b" ", 2)
+            return self._value(label, int(at), int(steps), defined)
+        return b""
+
+    def _value(self, label: bytes, time_ns: int, steps: int, defined: set[bytes]) -> bytes:
+        number = self._counter_ids.setdefault(label, next(self._ids) % (1 << 30))
+        value = _message(_COUNTER_VALUE, [time_ns, 0, number, steps], b"")
+        if label in defined:
+            return value
+        defined.add(label)
+        name, unit = label.split(_BEFORE_UNIT)
+        level_drawn_as_a_line = [number, 0, 2, 1, _COUNTER_STEPS, 2, 2, 1, 0, 0, 0, 0]
+        texts = _AUTOMATIC_COLOUR + b"\0".join((name, name, unit, b""))
+        return _message(_COUNTER_DEFINITION, level_drawn_as_a_line, texts) + value
+
+
+def _message(code: int, numbers: list[int], rest: bytes) -> bytes:
+    body = bytearray()
+    for number in numbers:  # as signed LEB128
+        while not -64 <= number < 64:
+            body.append(number & 0x7F | 0x80)
+            number >>= 7
+        body.append(number & 0x7F)
+    return struct.pack("<BI", code, len(body) + len(rest)) + body + rest
+
+
+# Decorating. A function's wrapper is compiled with the function's own parameters, so that `inspect` sees them and a
+# wrong call of a generator or coroutine still fails at the call. In the templates, `$` keeps names apart from those.
+
+_CO_VARARGS, _CO_VARKEYWORDS, _CO_GENERATOR, _CO_COROUTINE, _CO_AWAITABLE, _CO_ASYNC_GENERATOR = 4, 8, 32, 128, 256, 512
+_WRAPPER = """
+def wrap($function, $name, $begin, $end, $start):
+    {define} wrapper({parameters}):
+        $begun = $begin($name)
+        try:{body}
+        finally:
+            $end($begun)
+    return wrapper
+"""
+_CALL = """
+            return {wait} $function({arguments})"""
+# `yield from` would turn a thrown GeneratorExit into `close`, and has no asynchronous form. The list hands each item
+# on without keeping it alive.
+_RELAY = """
+            $inner, $step = $start($function, {arguments})
+            $sent = None
+            while True:
+                try:
+                    $item = [{wait} $step($sent)]
+                except {stop} as $stop:
+                    return {result}
+                finally:
+                    $sent = None
+                try:
+                    $step, $sent = $inner.{a}send, (yield $item.pop())
+                except BaseException as $error:
+                    $step, $sent = $inner.{a}throw, $error"""
+
+
+def _decorate(target: Any, name: bytes | None) -> Any:
+    """Something of the same kind as `target`, whose calls are regions. Without `name`, they take the target's."""
+    if isinstance(target, (staticmethod, classmethod)):
+        return type(target)(_decorate(target.__func__, name))
+    if isinstance(target, property):
+        return target.getter(_decorate(target.fget, name))
+    if isinstance(target, functools.cached_property):
+        return type(target)(_decorate(target.func, name))
+    if isinstance(target, types.MethodType):
+        return types.MethodType(_decorate(target.__func__, name), target.__self__)
+    if type(target) is functools.partial:
+        partial = functools.partial(_decorate(target.func, name), *target.args, **target.keywords)
+        vars(partial).update(vars(target))
+        return partial
+    if not callable(target):
+        return target
+    label = _text(getattr(target, "__qualname__", type(target).__qualname__)) if name is None else name
+    if isinstance(target, type):
+        if isinstance(initialiser := vars(target).get("__init__"), types.FunctionType):
+            target.__init__ = _wrap_function(initialiser, label)  # type: ignore[misc]
+        return target
+    return _wrap_function(target, label) if type(target) is types.FunctionType else _stand_in(target, label)
+
+
+def _wrap_function(function: Any, name: bytes) -> Any:
+    code = function.__code__
+    names = list(code.co_varnames)
+    positional, names = names[: code.co_argcount], names[code.co_argcount :]
+    keywords, names = names[: code.co_kwonlyargcount], names[code.co_kwonlyargcount :]
+    more = ["*" + names.pop(0)] if code.co_flags & _CO_VARARGS else []
+    more_keywords = ["**" + names.pop(0)] if code.co_flags & _CO_VARKEYWORDS else []
+    arguments = [*positional, *more, *(f"{each}={each}" for each in keywords), *more_keywords]
+    if code.co_posonlyargcount:
+        positional.insert(code.co_posonlyargcount, "/")
+    parameters = [*positional, *(more or ["*"] * bool(keywords)), *keywords, *more_keywords]
+
+    kind = code.co_flags & (_CO_GENERATOR | _CO_COROUTINE | _CO_ASYNC_GENERATOR)
+    start = _start_async_generator if kind == _CO_ASYNC_GENERATOR else _start_generator
+    wrapper = _compiled(kind, ", ".join(parameters), ", ".join(arguments))(function, name, _begin, _end, start)
+    flags = wrapper.__code__.co_flags | code.co_flags & _CO_AWAITABLE
+    wrapper.__code__ = wrapper.__code__.replace(co_name=code.co_name, co_flags=flags)
+    wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return functools.update_wrapper(wrapper, function)
+
+
+@functools.lru_cache(256)
+def _compiled(kind: int, parameters: str, arguments: str) -> Any:
+    define, wait = ("async def", "await") if kind in (_CO_COROUTINE, _CO_ASYNC_GENERATOR) else ("def", "")
+    if kind == _CO_GENERATOR:
+        body = _RELAY.format(arguments=arguments, wait=wait, a="", stop="StopIteration", result="$stop.value")
+    elif kind == _CO_ASYNC_GENERATOR:
+        body = _RELAY.format(arguments=arguments, wait=wait, a="a", stop="StopAsyncIteration", result="")
+    else:
+        body = _CALL.format(arguments=arguments, wait=wait)
+    source = _WRAPPER.format(define=define, parameters=parameters, body=body).replace("$", "_pyagent_")
+    namespace: dict[str, object] = {"__name__": __name__}
+    exec(compile(source, "<pyagent region>", "exec", dont_inherit=True), namespace)
+    return namespace["wrap"]
+
+
+def _start_generator(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Returns the generator and its first step."""
+    if sys._getframe(1).f_code.co_flags & _CO_AWAITABLE:  # `types.coroutine` may have been put around the wrapper
+        types.coroutine(function)
+    inner = function(*arguments, **keywords)
+    return inner, inner.send
+
+
+def _start_async_generator(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """The event loop must not learn of the inner generator, or it would close both at once."""
+    inner, hooks = function(*arguments, **keywords), sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        first_step = inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+    return inner, lambda _: first_step
+
+
+def _stand_in(target: Any, name: bytes) -> Any:
+    """For a callable object or a compiled function: everything but the call goes straight to `target`."""
+
+    def forward(method: str) -> Any:
+        return lambda _, /, *arguments, **keywords: getattr(type(target), method)(target, *arguments, **keywords)
+
+    def call_compiled(target: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return target(*arguments, **keywords)
+
+    def look_up(_: object, attribute: str) -> Any:
+        if attribute == "__call__":
+            return bound_call
+        return target if attribute == "__wrapped__" and not hasattr(target, attribute) else getattr(target, attribute)
+
+    def bind(self: object, instance: object, owner: Any = None) -> Any:
+        bound = type(target).__get__(target, instance, owner)
+        return self if bound is target else _decorate(bound, name)
+
+    own_call = next(vars(each)["__call__"] for each in type(target).__mro__ if "__call__" in vars(each))
+    call = _wrap_function(own_call if isinstance(own_call, types.FunctionType) else call_compiled, name)
+    bound_call = types.MethodType(call, target)
+    members = {
+        method: forward(method)
+        for method in dir(type(target))
+        if method.startswith("__") and method not in _NOT_FORWARDED and callable(getattr(type(target), method, None))
+    }
+    if "__enter__" not in members:  # for `with region(layer):`, where the object only gives the name
+        as_a_name = _kept_region(name)
+        members.update(__enter__=lambda _: as_a_name.__enter__(), __exit__=lambda _, *why: as_a_name.__exit__(*why))
+    if "__get__" in members:
+        members["__get__"] = bind
+    members.update(__getattribute__=look_up, __call__=staticmethod(bound_call))
+    return type(type(target).__name__, (), members)()
+
+
+_NOT_FORWARDED = {"__class__", "__del__", "__init__", "__init_subclass__", "__new__", "__subclasshook__"}
+
 if _is_linux:
-    _flushes_each_region = _is_spawned_worker()
-    _sender.start()
     os.register_at_fork(after_in_child=_after_fork)
-    atexit.register(flush)
+    _look_for_agents()  # here, so that the program's first region does not pay for it

@@ -1,14 +1,17 @@
-"""gatord's annotation sockets. Each data connection becomes one stream of the capture, unread."""
+"""gatord's annotation sockets, for Arm's library. Each data connection becomes one stream of the capture, unread."""
 
 import asyncio
 import collections
 import contextlib
 import itertools
+import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pyagent.collectors.base import Recipient, Run
-from pyagent.collectors.programs.inlet import Connection, Inlet, listeners, tcp_listeners
+from pyagent.collectors.programs.inlet import Connection, Inlet
+from pyagent.collectors.programs.listeners import Networks, tcp_listeners
+from pyagent.collectors.programs.peers import ThreadIds, belongs, tcp_peer
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire.losses import Cause
 from pyagent.wire.programs import annotate
@@ -16,12 +19,14 @@ from pyagent.wire.programs import annotate
 MAX_CONNECTIONS = 4096  # Arm's library makes one for each thread
 _BATCH_BYTES = 2048  # a worker sends each region alone, and a socket holds only about 270 packets
 _MOST_DEFINERS = 256
-_LAST_WORDS_S = 0.13  # Arm's library flushes every 0.1 s
+_FINAL_FLUSH_S = 0.13  # Arm's library flushes every 0.1 s
 
 
 class _Annotator(Connection):
-    def __init__(self, sock: socket.socket, hub: "AnnotationHub", run: Run, stream_id: int) -> None:
-        super().__init__(sock)
+    def __init__(self, peer: Connection, hub: "AnnotationHub", run: Run, stream_id: int) -> None:
+        super().__init__(peer.socket)
+        self.pid, self.uid = peer.pid, peer.uid
+        self._thread_ids = ThreadIds(self.pid, run.output)
         self._hub = hub
         self._stream = Stream(run.output, stream_id, self.pid)
         self._stream.introduce(run.output)
@@ -29,8 +34,10 @@ class _Annotator(Connection):
         self._greeting = b""
 
     def received(self, data: bytes) -> int:
-        self._greeting += data[: len(annotate.GREETING_START) - len(self._greeting)]
-        if not annotate.GREETING_START.startswith(self._greeting):
+        self._greeting += data[: annotate.GREETING.size - len(self._greeting)]
+        if len(self._greeting) == annotate.GREETING.size and self._greeting.startswith(annotate.GREETING_START):
+            self._thread_ids.learn(annotate.GREETING.unpack(self._greeting)[2])
+        if not annotate.GREETING_START.startswith(self._greeting[: len(annotate.GREETING_START)]):
             self._end("damaged_streams")
         elif not self._stream.offer(data):
             # Bytes cannot be left out of a stream, and making it wait would stall the program.
@@ -43,6 +50,7 @@ class _Annotator(Connection):
     def introduce(self, recipient: Recipient) -> None:
         if self._preamble is not None:
             self._stream.introduce(recipient, filter(None, [self._preamble.encode()]))
+            self._thread_ids.recap(recipient)
 
     def _end(self, cause: Cause) -> None:
         self._stream.output.count_lost(cause, 1)
@@ -63,52 +71,72 @@ class AnnotationHub:
     def __init__(self, pids: Sequence[int], opens_ports: bool) -> None:
         self._tcp_listeners = tcp_listeners if opens_ports else lambda port: []
         self.owes_wake_up = False
-        self._pids = pids
+        self.networks = Networks(pids)
         self._waiting = Inlet(Connection, MAX_CONNECTIONS)
         self._waiting_on_tcp = Inlet(Connection, MAX_CONNECTIONS)
-        self.data: Inlet[_Annotator] = Inlet(self._accept, MAX_CONNECTIONS, _BATCH_BYTES)
+        self.data: Inlet[Connection] = Inlet(self._accept, MAX_CONNECTIONS, _BATCH_BYTES)
         # One thread may define a counter and end, while another goes on to set it.
         self.past_definers: collections.deque[_Annotator] = collections.deque(maxlen=_MOST_DEFINERS)
         self._run: Run | None = None
-        self._stream_ids = itertools.count()
+        self._stream_ids: Iterator[int] = itertools.count()
 
     def listen(self) -> None:
-        self._waiting.listen(listeners(annotate.WAKE_ADDRESS, self._pids))
+        self._waiting.listen(self.networks.listeners(annotate.WAKE_ADDRESS))
 
-    def _accept(self, sock: socket.socket) -> _Annotator:
+    def _accept(self, sock: socket.socket) -> Connection:
+        """What an outsider sends is read and thrown away. Closing on Arm's library would make it print an error."""
         assert self._run is not None
-        return _Annotator(sock, self, self._run, next(self._stream_ids))
+        peer = Connection(sock)
+        if sock.family != socket.AF_UNIX:
+            peer.pid, peer.uid = tcp_peer(sock)
+        if belongs(self._run, peer):
+            return _Annotator(peer, self, self._run, next(self._stream_ids))
+        if peer.uid < 0 and os.geteuid() == 0:  # it closed before it could be traced, and may have been the program
+            self._run.output.count_lost("annotation_streams_cut", 1)
+        _ask_to_close(peer)
+        return peer
 
-    def begin(self, run: Run) -> None:
-        self._run, self._stream_ids = run, itertools.count()
-        self.data.listen([*listeners(annotate.DATA_ADDRESS, self._pids), *self._tcp_listeners(annotate.DATA_PORT)])
+    def begin(self, run: Run, stream_ids: Iterator[int]) -> None:
+        self._run, self._stream_ids = run, stream_ids
+        self.data.listen([*self.networks.listeners(annotate.DATA_ADDRESS), *self._tcp_listeners(annotate.DATA_PORT)])
         # A program built for TCP connects there only during a capture, so that an idle agent has one port alone.
         self._waiting_on_tcp.listen(self._tcp_listeners(annotate.WAKE_PORT))
         self.wake_up()
 
     def wake_up(self) -> None:
+        """Outsiders sleep on. One on TCP is traced only when it brings data."""
+        assert self._run is not None
         self.owes_wake_up = False
         for inlet in (self._waiting, self._waiting_on_tcp):
             inlet.read_rest()
             for connection in inlet.connections.values():
-                connection.send(b"\0")
+                if inlet is self._waiting_on_tcp or belongs(self._run, connection):
+                    connection.send(b"\0")
+
+    def _annotators(self) -> list[_Annotator]:
+        return [each for each in self.data.connections.values() if isinstance(each, _Annotator)]
 
     def recap(self, recipient: Recipient) -> None:
-        for annotator in (*self.past_definers, *self.data.connections.values()):
+        for annotator in (*self.past_definers, *self._annotators()):
             annotator.introduce(recipient)
 
     async def end(self) -> None:
         self.data.read_rest()
         self.data.stop_listening()
         self._waiting_on_tcp.stop_listening()
-        for connection in self.data.connections.values():
-            with contextlib.suppress(OSError):
-                connection.socket.shutdown(socket.SHUT_WR)  # at which our Python API sends its last and closes
-        for _ in range(round(_LAST_WORDS_S / 0.01)):
-            if self.data.connections:
+        for annotator in self._annotators():
+            _ask_to_close(annotator)
+        for _ in range(round(_FINAL_FLUSH_S / 0.01)):
+            if self._annotators():
                 await asyncio.sleep(0.01)
         self.data.read_rest()
         for connection in list(self.data.connections.values()):
             self.data.drop(connection)
         self.past_definers.clear()
-        self._run = None
+        self._run, self.owes_wake_up = None, False
+
+
+def _ask_to_close(connection: Connection) -> None:
+    """The `annotate.py` of pyagent 0.2 then sends its last and closes. Arm's library takes no notice."""
+    with contextlib.suppress(OSError):
+        connection.socket.shutdown(socket.SHUT_WR)

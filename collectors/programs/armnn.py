@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from pyagent.collectors.base import Recipient, Run, now_ns
-from pyagent.collectors.programs.inlet import Connection, Inlet, listeners
+from pyagent.collectors.programs.inlet import Connection, Inlet
 from pyagent.collectors.programs.keeper import keep_open
+from pyagent.collectors.programs.listeners import Networks
+from pyagent.collectors.programs.peers import may_be_read
 from pyagent.collectors.programs.sender import hasten_sender
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire.catalogue import Counter
@@ -26,7 +28,7 @@ _MAX_KNOWN_COUNTERS = 1024
 _SAMPLE_PERIOD_US = 10_000  # the shortest that Arm NN allows
 _TELLING_LABELS = (b"type", b"inference", b"workload_execution")
 _TOP_OF_A_32_BIT_HASH = b"\0\0\0\x80"  # a label's GUID shows that its program is 32-bit
-_COST_PER_PACKET_BYTES, _COST_PER_BYTE = 2048, 3  # for the limit on rate: these are looked at, not only passed on
+_COST_PER_PACKET_BYTES, _COST_PER_BYTE = 2048, 3  # for the limit on rate, as packets are parsed and not only passed on
 
 
 class _TooLarge(Exception):
@@ -37,7 +39,7 @@ class _Program(Connection):
     def __init__(self, sock: socket.socket, hub: "ArmnnHub", stream_id: int) -> None:
         super().__init__(sock)
         self._keeper = keep_open(sock)
-        self._socket_bytes = 0.95 * sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)  # its end has the same default
+        self._socket_bytes = 0.95 * sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)  # Arm NN's end is alike
         self._hub = hub
         self._stream_id = stream_id
         self._packets, self._records, self._graph = armnn.PacketReader(), armnn.RecordReader(), Graph()
@@ -50,6 +52,13 @@ class _Program(Connection):
         self._clock_shift_ns = 0
         self._skips_sample = False
 
+    def _count_lost(self, cause: Cause) -> None:
+        """A program that is left out of a capture loses nothing of it."""
+        if self._stream is not None:
+            self._stream.output.count_lost(cause, 1)
+        elif self._metadata is None and self._hub.run is not None and self._hub.belongs(self):
+            self._hub.run.output.count_lost(cause, 1)
+
     def received(self, data: bytes) -> int:
         cost, buffered_bytes = _COST_PER_BYTE * len(data), 0
         if self._metadata is not None and self._metadata.uses_monotonic_clock:
@@ -60,10 +69,10 @@ class _Program(Connection):
                 buffered_bytes += _size_in_socket(packet)
                 self._take(kind, packet)
         except (WireError, _TooLarge):
-            self._hub.count_lost("damaged_streams")
-            self._hub.inlet.drop(self)  # to its keeper
+            self._count_lost("damaged_streams")
+            self._hub.inlet.drop(self)  # the keeper takes the socket over
         if buffered_bytes >= self._socket_bytes:  # Arm NN drops what does not fit, and says nothing
-            self._hub.count_lost("armnn_socket_overflows")
+            self._count_lost("armnn_socket_overflows")
         return cost
 
     def _take(self, kind: int, packet: bytes) -> None:
@@ -73,7 +82,7 @@ class _Program(Connection):
             try:
                 self._take_records(packet)
             except WireError:
-                self._hub.count_lost("armnn_damaged_packets")
+                self._count_lost("armnn_damaged_packets")
         elif kind == Packet.SAMPLE:
             self._take_sample(packet)
         elif kind == Packet.MESSAGE_DIRECTORY:
@@ -81,7 +90,8 @@ class _Program(Connection):
             self._keep(packet)
         elif kind == Packet.COUNTER_DIRECTORY and not self._directory:
             self._directory = armnn.parse_directory(packet)
-            self._hub.learn([counter for counter, _ in self._directory.values()])
+            if may_be_read(self.uid):
+                self._hub.learn([counter for counter, _ in self._directory.values()])
             self._select()
         elif kind not in (Packet.METADATA, Packet.PERIODIC_SELECTION, Packet.COUNTER_DIRECTORY):
             raise WireError("an unknown Arm NN packet")
@@ -111,7 +121,7 @@ class _Program(Connection):
         if not is_of_inference and self._describes_structure(packet):
             self._keep(packet)
         elif self._stream is not None and not self._stream.offer(packet):
-            self._hub.count_lost("dropped_frames")
+            self._count_lost("dropped_frames")
 
     def _describes_structure(self, packet: bytes) -> bool:
         revision = self._graph.revision
@@ -133,7 +143,10 @@ class _Program(Connection):
         time_ns, values = armnn.parse_sample(packet)
         time_ns = armnn.unwrapped(time_ns, now_ns())
         run, skips, self._skips_sample = self._hub.run, self._skips_sample, False
-        if run is None or skips or not 0 <= (time_ns := time_ns + self._clock_shift_ns - run.origin_ns) < 1 << 62:
+        if run is None or self._stream is None or skips:
+            return
+        time_ns += self._clock_shift_ns - run.origin_ns
+        if not 0 <= time_ns < 1 << 62:
             return
         words = [TIME_KEY, time_ns]
         for uid, value in values:
@@ -149,11 +162,12 @@ class _Program(Connection):
             self.send(armnn.periodic_selection(_SAMPLE_PERIOD_US, sorted(uids)))
 
     def begin(self, run: Run) -> None:
-        if self._metadata is None:
+        """One that is left out is still answered and read, as Arm NN would otherwise wait or abort."""
+        if self._metadata is None or not self._hub.belongs(self):
             return
         self._stream = Stream(run.output, self._stream_id, self.pid)
         self.introduce(run.output)
-        self._skips_sample = bool(self._directory)  # its first holds all since the last capture
+        self._skips_sample = bool(self._directory)  # the first sample holds all since the last capture
         self._select()
 
     def introduce(self, recipient: Recipient) -> None:
@@ -166,19 +180,22 @@ class _Program(Connection):
             self._select()
 
     def flooded(self) -> None:
-        self._hub.count_lost("floods_held_back")
+        self._count_lost("floods_held_back")
 
     def closed(self) -> None:
         os.close(self._keeper)
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None
 
 
 def _size_in_socket(packet: bytes) -> int:
-    """About what the kernel charges a socket for it."""
+    """About what the kernel charges a socket for a packet."""
     return 256 + (1 << (len(packet) + 319).bit_length() if len(packet) < 3776 else len(packet) + 512)
 
 
 def _raw_less_monotonic_ns() -> int:
-    """The two drift apart, so this is taken afresh. Of three tries, the one least interrupted counts."""
+    """The two clocks drift apart, so this is taken afresh. Of three tries, the one least interrupted counts."""
     tries = [(now_ns(), time.monotonic_ns(), now_ns()) for _ in range(3)]
     before, monotonic, after = min(tries, key=lambda each: each[2] - each[0])
     return (before + after) // 2 - monotonic
@@ -191,21 +208,18 @@ class ArmnnHub:
         self.keys: Mapping[str, int] = {}
         self.samples = bytearray()
         self.known_counters: dict[str, Counter] = {}
-        self._pids = pids
+        self.belongs: Callable[[Connection], bool] = lambda _: True
+        self.networks = Networks(pids)
         stream_ids = itertools.count(-2, -1)
         self.inlet: Inlet[_Program] = Inlet(lambda sock: _Program(sock, self, next(stream_ids)), MAX_CONNECTIONS)
 
     def listen(self) -> None:
-        self.inlet.listen(listeners(armnn.ADDRESS, self._pids))
+        self.inlet.listen(self.networks.listeners(armnn.ADDRESS))
 
     def learn(self, counters: Sequence[Counter]) -> None:
         """A backend's own counters can be chosen from the next connection on."""
         for counter in counters[: _MAX_KNOWN_COUNTERS - len(self.known_counters)]:
             self.known_counters.setdefault(counter.name, counter)
-
-    def count_lost(self, cause: Cause) -> None:
-        if self.run is not None:
-            self.run.output.count_lost(cause, 1)
 
     def begin(self, run: Run, keys: Mapping[str, int]) -> None:
         self.inlet.read_rest()

@@ -2,15 +2,11 @@
 
 import asyncio
 import contextlib
-import os
 import select
 import socket
 import struct
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
-
-from pyagent.linux import libc
 
 MAX_BYTES_PER_S = 64 << 20  # from one connection; beyond it the connection is made to wait
 _BURST_BYTES = 8 << 20
@@ -29,6 +25,9 @@ class Connection:
         self.allowance = float(_BURST_BYTES)
         self.read_at = 0.0
 
+    def read(self) -> bytes:
+        return self.socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+
     def received(self, data: bytes) -> int:
         """Returns what it cost, in bytes."""
         return len(data)
@@ -46,7 +45,7 @@ C = TypeVar("C", bound=Connection)
 
 
 class Inlet(Generic[C]):
-    """It has an epoll of its own: the loop would make the sockets non-blocking for all who share them."""
+    """An inlet has an epoll of its own: the loop would make the sockets non-blocking for all who share them."""
 
     def __init__(
         self, accept: Callable[[socket.socket], C], most_connections: int, batch_bytes: int = _BATCH_BYTES
@@ -89,7 +88,7 @@ class Inlet(Generic[C]):
         return most_bytes
 
     def read_rest(self) -> None:
-        """All that programs had sent by now, but no more than they could have."""
+        """Reads all that programs had sent by now, but no more than they could have."""
         for _ in range(_BURST_BYTES // _READ_BYTES):
             if not self._epoll.poll(0):
                 return
@@ -113,7 +112,7 @@ class Inlet(Generic[C]):
             self._wake()
 
     def _take_waiting(self, listener: socket.socket) -> None:
-        """All of them: short-lived workers can connect faster than we read."""
+        """Accepts all who wait, as short-lived workers can connect faster than we read."""
         with contextlib.suppress(OSError):
             while len(self.connections) < self._most_connections:
                 sock = listener.accept()[0]
@@ -127,7 +126,7 @@ class Inlet(Generic[C]):
 
     def _read_one(self, connection: C) -> int:
         try:
-            data = connection.socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+            data = connection.read()
         except BlockingIOError:
             return 0
         except OSError:
@@ -147,52 +146,3 @@ class Inlet(Generic[C]):
     def _pause(self, connection: C, paused: bool) -> None:
         if connection.socket.fileno() in self.connections:
             self._epoll.modify(connection.socket, 0 if paused else select.EPOLLIN)
-
-
-def listeners(address: bytes, pids: Sequence[int]) -> list[socket.socket]:
-    """Abstract sockets stop at a network namespace, so there is one in ours and one in that of each of `pids`.
-
-    Raises OSError if another agent has the address in ours.
-    """
-    made = [_listener(socket.AF_UNIX, address)]
-
-    def listen_inside(namespace: str) -> None:
-        with contextlib.suppress(OSError), open(namespace, "rb") as file:
-            libc.enter_network(file.fileno())
-            made.append(_listener(socket.AF_UNIX, address))
-
-    for namespace in _other_networks(pids):
-        (thread := threading.Thread(target=listen_inside, args=[namespace])).start()
-        thread.join()
-    return made
-
-
-def tcp_listeners(port: int) -> list[socket.socket]:
-    """On loopback, where it can be had."""
-    made = []
-    for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        with contextlib.suppress(OSError):
-            made.append(_listener(family, (host, port)))
-    return made
-
-
-def _other_networks(pids: Sequence[int]) -> Iterator[str]:
-    seen = {os.readlink("/proc/self/ns/net")} if pids else set()
-    for path in (f"/proc/{pid}/ns/net" for pid in pids):
-        with contextlib.suppress(OSError):
-            if (name := os.readlink(path)) not in seen:
-                seen.add(name)
-                yield path
-
-
-def _listener(family: int, address: bytes | tuple[str, int]) -> socket.socket:
-    listener = socket.socket(family)
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-        listener.listen(1024)
-    except OSError:
-        listener.close()
-        raise
-    listener.setblocking(False)
-    return listener

@@ -8,13 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
-import textwrap
 import time
 from pathlib import Path
 
 import boards
 import decoding
 import pytest
+from annotating import counts, program
 from support import (
     DATA,
     PYAGENT,
@@ -37,19 +37,6 @@ from pyagent.apc.decode.journal import Journal
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.programs import annotate
 
-PRELUDE = (
-    "import asyncio, os, sys, threading, time\nfrom pyagent.tools.annotate import counter, flush, marker, region\n"
-)
-
-
-def program(source, prelude=PRELUDE):
-    Path("program.py").write_text(prelude + textwrap.dedent(source))
-    return sys.executable, "-W", "error::ResourceWarning", "program.py"
-
-
-def counts(summary):
-    return {each["name"]: each["count"] for each in summary["regions"]}
-
 
 def arms_streams():
     """What Arm's library sent to gatord, one string for each thread."""
@@ -70,8 +57,9 @@ def test_what_arms_library_sent_to_gatord():
 
 @pytest.mark.parametrize("address", [annotate.DATA_ADDRESS, ("127.0.0.1", 8083), ("::1", 8083)])
 def test_the_bytes_of_arms_library_are_forwarded_untouched(daemon, spawn, address):
-    daemon("--app", "sh", "-c", "while [ ! -e end ]; do sleep 0.01; done")
+    daemon("--annotation-ports", "-S", "yes", "--app", "sh", "-c", "while [ ! -e end ]; do sleep 0.01; done")
     with socket.socket(socket.AF_UNIX) as waiting:
+        waiting.settimeout(20)
         waiting.connect(annotate.WAKE_ADDRESS)
         recorder = spawn(PYAGENT, "record", "localhost", "-o", "x.apc")
         assert waiting.recv(1) == b"\0"
@@ -79,6 +67,7 @@ def test_the_bytes_of_arms_library_are_forwarded_untouched(daemon, spawn, addres
     with socket.socket(family) as connection:
         connection.connect(address)
         connection.sendall(sent := arms_streams()[0])
+        wait_for(lambda: Path("x.apc/0000000000").exists() and sent[:20] in Path("x.apc/0000000000").read_bytes())
     Path("end").touch()
     assert recorder.wait(30) == 0
     external = [fields for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.EXTERNAL]
@@ -230,7 +219,7 @@ def test_a_stopped_agent_never_blocks_the_program_and_the_loss_is_counted(spawn)
     command = program("""
         while not os.path.exists("go"):
             time.sleep(0.01)
-        for _ in range(400_000):
+        for _ in range(600_000):
             with region("quick"):
                 pass
         open("done", "w").close()
@@ -245,7 +234,7 @@ def test_a_stopped_agent_never_blocks_the_program_and_the_loss_is_counted(spawn)
     time.sleep(1)
     agent.communicate(timeout=30)
     summary = report()
-    assert 0 < summary["lost"]["annotations"] == 400_000 - counts(summary)["quick"]
+    assert 0 < summary["lost"]["annotations"] == 600_000 - counts(summary)["quick"]
 
 
 def test_a_program_that_runs_already_joins_every_capture_to_its_last_moment(daemon, spawn):
@@ -263,7 +252,7 @@ def test_a_program_that_runs_already_joins_every_capture_to_its_last_moment(daem
 
 def test_garbage_and_a_flood_harm_no_other_connection(spawn):
     command = program("for _ in range(300):\n    with region('calm'): time.sleep(0.002)")
-    agent = spawn(PYAGENT, "-o", "x.apc", "--no-symbols", "--app", *command)
+    agent = spawn(PYAGENT, "-o", "x.apc", "-S", "yes", "--no-symbols", "--app", *command)
     wait_for_data(size=0)
     with socket.socket(socket.AF_UNIX) as garbage, socket.socket(socket.AF_UNIX) as flood:
         garbage.connect(annotate.DATA_ADDRESS)
@@ -276,11 +265,11 @@ def test_garbage_and_a_flood_harm_no_other_connection(spawn):
     assert summary["lost"]["floods_held_back"] > 0
 
 
-def test_a_second_agent_gets_one_warning_and_a_valid_capture(daemon, work):
+def test_a_second_agent_gets_python_regions_and_one_warning_about_the_rest(daemon):
     daemon()
-    done = pyagent("-o", "x.apc", "--app", work, "burn", 100)
+    done = pyagent("-o", "x.apc", "--app", *program("for _ in range(50_000):\n    with region('step'): pass"))
     assert done.stderr.count("another agent") == 1
-    assert report()["samples"] > 50
+    assert counts(report()) == {"step": 50_000}
 
 
 def test_what_went_on_inside_a_region(work):
@@ -332,6 +321,17 @@ def test_the_example():
 
 
 def test_our_api_works_with_real_gatord(root, gatord):
-    command = program("for _ in range(10):\n    with region('step'): time.sleep(0.02)")
+    command = program("""
+        for step in range(10):
+            with region("step"):
+                time.sleep(0.02)
+            counter("steps", step)
+            if step == 5:
+                os.closerange(3, 1024)
+                marker("two\\nlines")
+        """)
     subprocess.run([*gatord, "-o", "x.apc", "--app", *command], check=True, timeout=60)
-    assert counts(report()) == {"step": 10}
+    summary = report()
+    assert counts(summary) == {"step": 10}
+    assert [marker["text"] for marker in summary["markers"]] == ["two\nlines"]
+    assert by_name(summary["counters"])["steps"].items() >= {"count": 10, "max": 9}.items()

@@ -155,7 +155,7 @@ def test_each_inference_lies_inside_the_programs_own_clock_readings(chain):
 def test_times_on_the_other_clock_are_moved(spawn):
     """The newer library's recording is played at today's time on its clock."""
     data, expected = recording("mnist-23.08")
-    agent = spawn(PYAGENT, "-o", "x.apc", "--app", "cat", stdin=subprocess.PIPE)
+    agent = spawn(PYAGENT, "-o", "x.apc", "-S", "yes", "--app", "cat", stdin=subprocess.PIPE)
     wait_for_data(size=0)
     raw_ns, monotonic_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW), time.monotonic_ns()
     first_ns, reader = expected["inferences"][0]["start_ns"], wire.RecordReader()
@@ -280,6 +280,8 @@ def test_a_plain_client_gets_the_timeline_as_gatord_forwards_it(daemon, chain):
     external = [
         fields for kind, fields in (parse_frame(body) for _, body in client.rest()[:-1]) if kind == Frame.EXTERNAL
     ]
+    close = external.pop()
+    assert (close.stream, close.data) == (-1, b"\x7e")  # -2, packed
     assert {each.stream for each in external} == {-2}
     assert external[0].data == b"ARMNN_V1\n"
     headers = [struct.unpack_from("<II", each.data) for each in external[1:]]
@@ -289,7 +291,7 @@ def test_a_plain_client_gets_the_timeline_as_gatord_forwards_it(daemon, chain):
 
 def test_garbage_and_floods_harm_no_other_program_and_are_never_closed_on(spawn, chain):
     steps = ["load", "a", "await", "go", "time", 200]
-    agent = spawn(PYAGENT, "-o", "x.apc", "--app", chain, *steps)
+    agent = spawn(PYAGENT, "-o", "x.apc", "-S", "yes", "--app", chain, *steps)
     wait_for_data(size=0)
     garbage, flood = connect(), connect()
     garbage.sendall(random.Random(1).randbytes(1 << 20))

@@ -14,6 +14,7 @@ GREETING = struct.Struct("<11siiB")  # the line, thread, process, whether counte
 HEADER = struct.Struct("<BI")  # code, body length
 MAX_BODY_BYTES = 16 << 20
 LOSS_COUNTER = "pyagent_lost_annotations"  # by which pyagent's Python API reports what it had to drop
+PYTHON_VIEW = 0x7079  # holds the regions of pyagent's Python API, as jobs whose track is their thread
 
 
 class Annotation(enum.IntEnum):
@@ -23,7 +24,9 @@ class Annotation(enum.IntEnum):
     COLOURED_MARKER = 7
     COUNTER_DEFINITION = 8
     COUNTER_VALUE = 9
+    TRACK = 11
     JOB = 12
+    VIEW_NAME = 13
     JOB_START = 14
     JOB_STOP = 16
 

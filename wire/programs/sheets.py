@@ -1,0 +1,15 @@
+"""How pyagent's Python API hands the agent its sheets of shared memory. See docs/regions.md.
+
+`tools/annotate.py` is the other end. It stands alone, so it spells these constants out again.
+"""
+
+import struct
+
+ADDRESSES = [b"\0pyagent-annotate-%d" % slot for slot in range(8)]
+BEACON_PREFIX = b"\0pyagent-capture-"
+LOOK_EVERY_S = 0.05  # a program that annotates notices a new capture within this time
+OFFER = struct.Struct("<Bi")  # the agent's slot and the process as it knows itself; the sheet's descriptor comes along
+DISTRUST = b"?"  # in place of an offer, from a program that cannot tell whose agent this is
+ANSWER = struct.Struct("<16sc7xq")  # for each slot: the beacon's name, "y" or "n", until when the agent is surely there
+LOSSES = struct.Struct("<Q")
+LOSSES_AT, LINES_AT, SHEET_BYTES = 256, 512, 1 << 20
