@@ -5,7 +5,6 @@ nvgpu and amdgpu restart the device's suspend timer at each read, so steady read
 what happened meanwhile.
 """
 
-import contextlib
 import enum
 import functools
 import math
@@ -47,10 +46,10 @@ def suspend_delay_ns(device: str) -> int | None:
 
 
 def _text_of(file: Reader) -> bytes:
-    with contextlib.suppress(OSError):
-        if isinstance(text := file.read(), bytes):
-            return text
-    return b""
+    try:
+        return text if isinstance(text := file.read(), bytes) else b""
+    except OSError:
+        return b""
 
 
 def _is_suspended(status: Reader) -> bool:
@@ -92,9 +91,10 @@ class LoadWatch:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._quiet_since_ns: int | None = None
+        self._was_asleep = True
         self._resting_until_ns: int | None = None
-        self._trusted_until_ns = self._fresh_until_ns = 0
+        self._quiet_since_ns = self._trusted_until_ns = self._fresh_until_ns = 0
+        self._surely_awake_until_ns = 0  # spares a working device the reads of its power state
         self._long_quiet_rests = 0  # since it last slept
 
     def read(self) -> Look:
@@ -105,24 +105,29 @@ class LoadWatch:
             return self._latest
 
     def _look(self, time_ns: int) -> Look:
-        if _is_suspended(self._status):
-            self._start_afresh()
-            return Look(State.ASLEEP)
-        holders = _text_of(self._usage).strip() if self._usage else b""
-        if (holders.isdigit() and int(holders) > 0) or self._quiet_since_ns is None:
-            self._quiet_since_ns, self._resting_until_ns = time_ns, None
-        if self._resting_until_ns is not None:
-            if time_ns < self._resting_until_ns:
-                return Look(State.IDLE if holders == b"0" else State.RESTING)
-            self._quiet_since_ns, self._resting_until_ns = time_ns, None
-            self._trusted_until_ns = time_ns + _TRUSTED_DELAYS * self._delay_ns
+        if time_ns >= self._surely_awake_until_ns and (unread := self._why_not_to_read(time_ns)):
+            return Look(unread)
         load = self._read_load()
         if not isinstance(load, Gap) and load > 0:
-            self._quiet_since_ns = time_ns
+            self._quiet_since_ns, self._surely_awake_until_ns = time_ns, time_ns + self._delay_ns // 10
         elif (quiet_ns := time_ns - self._quiet_since_ns) > self._patience_ns(time_ns):
             self._resting_until_ns = time_ns + self._rest_ns
             self._long_quiet_rests += quiet_ns >= self._delay_ns
         return Look(State.READ, load)
+
+    def _why_not_to_read(self, time_ns: int) -> State | None:
+        if _is_suspended(self._status):
+            self._start_afresh()
+            return State.ASLEEP
+        holders = _text_of(self._usage).strip() if self._usage else b""
+        if self._was_asleep or (holders.isdigit() and int(holders) > 0):
+            self._quiet_since_ns, self._resting_until_ns, self._was_asleep = time_ns, None, False
+        if self._resting_until_ns is not None:
+            if time_ns < self._resting_until_ns:
+                return State.IDLE if holders == b"0" else State.RESTING
+            self._quiet_since_ns, self._resting_until_ns = time_ns, None
+            self._trusted_until_ns = time_ns + _TRUSTED_DELAYS * self._delay_ns
+        return None
 
     def _patience_ns(self, time_ns: int) -> float:
         """How long the load must have been 0 for a rest to start."""
