@@ -12,13 +12,11 @@ from pyagent.collectors.board.kinds import ENERGY, GAUGE, Joules
 from pyagent.collectors.board.sensor import FAST_HZ, ONLY, Namer, Sensor, compatible, find, nothing_found, scaled
 from pyagent.collectors.polled import Polled, PolledCollector
 from pyagent.linux.files import read_bytes, read_text
-from pyagent.wire.catalogue import RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE, Counter
+from pyagent.wire.catalogue import RAIL_ATTRIBUTE, RAIL_COUNT_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE, Counter
 
 IIO = ("/sys/bus/i2c/drivers/ina3221x/*/iio:device*", "/sys/bus/i2c/drivers/ina3221x/*/iio_device")
 RAPL = "/sys/class/powercap/intel-rapl:*"  # intel-rapl-mmio repeats it
 SUPPLIES = "/sys/class/power_supply/*"
-
-RAIL_COUNT_ATTRIBUTE = "pyagent_rail_count"  # of a separate rail: how many make up the total
 
 _INPUT = {RAIL_ATTRIBUTE: RAIL_INPUT}
 # The values of the fields of the INA3221's configuration register.
