@@ -257,6 +257,12 @@ def test_each_output_format_of_llama_bench(ending, prompt, generation):
     assert (second["name"], values(second)["generation_throughput"]) == ("llama ?B all F32, tg8", generation)
 
 
+def test_llama_bench_counts_as_a_spreadsheet_may_write_them():
+    first, second = explain_text("n_prompt;n_gen;avg_ts;backends\n100.0;0.0;20,5;CPU\n0;10;4,25;CPU\n")["runs"]
+    assert (first["name"], values(first)) == ("pp100", {"prompt_throughput": 20.5})
+    assert (second["name"], values(second)) == ("tg10", {"generation_throughput": 4.25})
+
+
 def test_many_runs_are_one_table_that_says_how_they_differ():
     rows = pyagent("explain", BUILT / "llama-bench-sweep.md").stdout.splitlines()
     assert rows[0] == "llama_bench: 12 runs"
@@ -284,9 +290,12 @@ def tegrastats_line(chance):
     zone = chance.choice(["soc0", "soc1"])
     cores = ",".join("off" if load is None else f"{load}%@729" for load in loads)
     line = f"01-{chance.randint(10, 28)}-2026 RAM 9/7620MB (lfb 1x4MB) SWAP 0/10MB CPU [{cores}] GR3D_FREQ {gpu}%"
-    line += f" {zone}@{degrees}C VDD_IN {milliwatts}mW/{chance.randrange(9999)}mW"
+    emc, emc_clock = chance.choice([0, 7]), chance.choice(["", "@2133"])
+    line += f" EMC_FREQ {emc}%{emc_clock} {zone}@{degrees}C VDD_IN {milliwatts}mW/{chance.randrange(9999)}mW"
     online = [load for load in loads if load is not None]
     figures = {"memory_used": 9 << 20, "cpu_busy": sum(online) / len(online), "gpu_busy": gpu}
+    if emc or emc_clock:
+        figures["emc_busy"] = emc
     if degrees != -256:
         figures[f"temp_{zone}"] = degrees
     return line, figures | {"power_total": milliwatts / 1000}
@@ -309,4 +318,4 @@ def test_a_long_log_of_tegrastats_gives_every_reading():
 def test_few_lines_of_tegrastats_need_the_slow_search():
     chance, reader = random.Random(3), LineReader()
     lines = [tegrastats_line(chance)[0] for _ in range(3000)]
-    assert sum(1 for line in lines if not reader.like_an_earlier(line) and reader.search(line)) < 50
+    assert sum(1 for line in lines if not reader.like_an_earlier(line) and reader.search(line)) < 150

@@ -151,6 +151,24 @@ def test_rknn_hands_over_input_and_output_on_the_cpu_without_falling_back():
     )
 
 
+def test_rknn_csv_has_no_header():
+    rows = (line.split() for line in text_of("rknn-1.5.txt").splitlines()[6:10])
+    run = only_run("".join(",".join(f'"{cell}"' if "," in cell else cell for cell in row) + "\n" for row in rows))
+    assert run["layers"] == only_run(text_of("rknn-1.5.txt"))["layers"]
+
+
+def test_old_tflite_lists_every_layer_with_no_calls():
+    run = only_run(text_of("tflite-op-profile.txt").replace("        1\t[", "        0\t["))
+    assert [layer["value"] for layer in run["layers"]] == pytest.approx([2 * MS, 6 * MS, 1 * MS], rel=1e-3)
+
+
+def test_a_column_added_to_tflites_csv_is_no_part_of_a_name():
+    text = text_of("tflite-op-profile.csv")
+    assert only_run(text.replace("name\n", "name, seen\n").replace(":30", ":30,x").replace(":29", ":29,")) == only_run(
+        text
+    )
+
+
 def test_rknn_toolkit_1_wraps_long_names():
     table = "Layer ID  Name  Operator  Uid  Time(us)\n"
     table += "0  stem/depthwi  CONVOLUTION  1  900\n   se\n2  out  SOFTMAX  3  100\n"
