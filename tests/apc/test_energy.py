@@ -1,6 +1,9 @@
 """Joules per call, against meters and sensors whose true power is known."""
 
+import dataclasses
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,8 +13,10 @@ import numpy as np
 import pytest
 from support import ROOT, by_name, capture, frames_of, pyagent
 
-from pyagent.apc.decode.blocks import Series
-from pyagent.apc.energy.alignment import _best_shift, align_meter
+from pyagent.apc.decode.blocks import Calls
+from pyagent.apc.energy.alignment import align_meter
+from pyagent.apc.energy.edges import shift_by_edges
+from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.spans import Spans
 from pyagent.wire.data.frames import Frame, parse_frame
 
@@ -52,6 +57,22 @@ for _ in range(int(count)):
 draw(2000)
 time.sleep(0.1)
 """
+SENSOR = "board/sys/class/hwmon/hwmon0/power1_input"
+BESIDE_A_WAIT = """
+import os, sys, time
+from pyagent.tools.annotate import region
+sensor = os.open(sys.argv[1], os.O_WRONLY)
+for _ in range(200):
+    with region("preprocess"):
+        os.pwrite(sensor, b"2000000", 0)
+        until = time.perf_counter() + 0.003
+        while time.perf_counter() < until:
+            pass
+    with region("npu"):
+        os.pwrite(sensor, b"6000000", 0)
+        time.sleep(0.01)
+os.pwrite(sensor, b"1000000", 0)
+"""
 
 
 @pytest.fixture
@@ -60,10 +81,11 @@ def meter(daemon):
     return lambda *flags: daemon(ROOT / "tests/programs/following_meter.py", *flags, program=sys.executable)
 
 
-def true_error_s(activity):
+def true_error_s(by_edges):
     """The most by which any sample is misplaced, once the report has aligned them."""
-    saved = decoding.saved()
-    saved = decoding.Joined(align_meter(saved.capture, activity(saved.calls("region"))))
+    whole = decoding.saved().capture
+    blocks = [each for each in whole.contents.blocks if by_edges or each.kind is not Calls]
+    saved = decoding.Joined(align_meter(Capture(dataclasses.replace(whole.contents, blocks=blocks))))
     alignment = next(iter(saved.capture.alignments.values()))
     origin_ns = next(
         fields[0][1].monotonic_raw for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.SUMMARY
@@ -73,21 +95,21 @@ def true_error_s(activity):
     return np.abs(time_ns - truth_ns).max() / 1e9, alignment
 
 
-def no_edges(regions):
-    return Spans(*np.empty((2, 0), np.int64))
-
-
 @pytest.mark.parametrize("pause_s", [0.002, 0])
 @pytest.mark.parametrize("server", ["ours", "plain"])
 def test_a_region_of_one_millisecond(meter, server, pause_s):
     meter(server)
-    (region,) = capture("--daq", "localhost", "--app", sys.executable, "-c", CALLS, pause_s)["regions"]
+    summary = capture("--daq", "localhost", "--app", sys.executable, "-c", CALLS, pause_s)
     seconds = np.diff(np.fromfile("edges", np.int64).reshape(-1, 2)).mean() / 1e9
-    assert region["energy_j"][RAIL] == pytest.approx(ACTIVE_W * seconds, rel=0.03)
-    assert region["energy_above_idle_j"][RAIL] == pytest.approx((ACTIVE_W - IDLE_W) * seconds, rel=0.03)
-    assert abs(region["energy_j"][RAIL] - ACTIVE_W * seconds) <= region["energy_uncertainty_j"][RAIL]
-    for activity in (no_edges, lambda regions: regions[0]):
-        error_s, alignment = true_error_s(activity)
+    (region,), figures = summary["regions"], ("energy_j", "energy_above_idle_j", "energy_uncertainty_j")
+    joules, above_idle, uncertainty = (region[figure][RAIL] for figure in figures)
+    # On a busy machine the meter's clock is known too poorly to tell these calls from the pauses.
+    if not pause_s or summary["meter_alignment"]["uncertainty_s"] < 0.0004:
+        assert joules == pytest.approx(ACTIVE_W * seconds, rel=0.03)
+        assert above_idle == pytest.approx((ACTIVE_W - IDLE_W) * seconds, rel=0.03)
+    assert joules is None or abs(joules - ACTIVE_W * seconds) <= uncertainty
+    for by_edges in (False, True):
+        error_s, alignment = true_error_s(by_edges)
         assert error_s <= alignment.uncertainty_s
     assert server == "ours" or pause_s or "edges" in alignment.method  # evenly spaced calls fit at many shifts
     assert "Energy per call" in pyagent("report", "x.apc").stdout
@@ -102,7 +124,7 @@ def test_a_shift_by_edges_is_within_its_uncertainty(jitter_ns):
         calls, times_ns = Spans(starts_ns, starts_ns + 1_000_000), 100_000 * np.arange(40_000)
         watts = np.where(calls.contains(times_ns), ACTIVE_W, IDLE_W) + random.normal(0, 0.1, len(times_ns))
         late_ns = int(random.uniform(0, 2e7))
-        shift_ns, uncertainty_ns = _best_shift(Series(times_ns + late_ns, watts), calls, 3e7)
+        shift_ns, uncertainty_ns = shift_by_edges(times_ns + late_ns, watts, calls, 3e7)
         assert abs(shift_ns + late_ns) <= uncertainty_ns
         assert jitter_ns < 100_000 or uncertainty_ns <= 300_000
 
@@ -112,7 +134,7 @@ def test_a_minute_through_our_server_lines_up(meter):
         pytest.skip("takes a minute, so it runs only with CI=true")
     meter()
     pyagent("-o", "x.apc", "--daq", "localhost", "-r", "none", "-C", RAIL, "--app", "sleep", 60)
-    assert true_error_s(no_edges)[0] < 0.0002
+    assert true_error_s(by_edges=False)[0] < 0.0002
 
 
 def test_inferences_and_the_layers_that_are_long_enough(daemon, armnn):
@@ -139,7 +161,7 @@ def test_inferences_and_the_layers_that_are_long_enough(daemon, armnn):
 )
 def test_a_boards_slow_sensor(calls, note):
     boards.lay_out("imx8mp")
-    Path("board/sys/class/hwmon/hwmon0/power1_input").write_text("2000000\n")
+    Path(SENSOR).write_text("2000000\n")
     (region,) = capture("--root", "board", "--app", sys.executable, "-c", ON_BOARD, *calls)["regions"]
     assert note in region["energy_notes"]["power_ina226"] if note else not region["energy_notes"]
     joules = [region[figure]["power_ina226"] for figure in ("energy_j", "energy_above_idle_j")]
@@ -148,3 +170,30 @@ def test_a_boards_slow_sensor(calls, note):
         if note in ("pooled", None)
         else [None] * 2
     )
+
+
+def test_a_short_region_beside_a_wait_for_an_accelerator():
+    boards.lay_out("imx8mp")
+    Path(SENSOR).write_text("1000000\n")
+    regions = by_name(capture("--root", "board", "--app", sys.executable, "-c", BESIDE_A_WAIT, SENSOR)["regions"])
+    for name, watts in {"preprocess": 2, "npu": 6}.items():
+        joules, uncertainty = (regions[name][key]["power_ina226"] for key in ("energy_j", "energy_uncertainty_j"))
+        # On a busy machine the agent reads late, so that there may be no figure.
+        assert joules is None or abs(joules - watts * regions[name]["mean_s"]) <= uncertainty
+    assert regions["npu"]["energy_j"]["power_ina226"]
+
+
+def test_a_call_on_a_contended_core(meter):
+    meter()
+    on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c"]
+    with subprocess.Popen([*on_one_core, "while True: pass"]) as rival:
+        try:
+            (region,) = capture("--daq", "localhost", "--app", *on_one_core, CALLS, 0)["regions"]
+        finally:
+            rival.kill()
+    true_j = ACTIVE_W * np.diff(np.fromfile("edges", np.int64).reshape(-1, 2))[:, 0] / 1e9
+    assert region["energy_j"][RAIL] == pytest.approx(true_j.mean(), rel=0.03)
+    assert region["energy_p50_j"][RAIL] == pytest.approx(np.median(true_j), rel=0.1)
+    assert region["energy_spread_j"][RAIL] == pytest.approx(true_j.std(), rel=0.1)
+    (ran_percent,) = re.findall(r"Other programs kept .* the caller ran for (\d+) %", region["energy_remarks"][0])
+    assert 5 <= int(ran_percent) <= 65

@@ -8,31 +8,15 @@ from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
 from pyagent.wire.text import printable
 
+_HEADINGS = ("<Energy per call", "<Rail", "Mean", "+/-", "Above idle", "Median", "Spread")
+
 
 def sections(summary: Summary, top: int) -> Iterator[str]:
-    rows = [
-        (
-            label,
-            rail,
-            *(
-                in_units(each[rail], "J")
-                for each in (of["energy_j"], of["energy_above_idle_j"], of["energy_uncertainty_j"])
-            ),
-            of["energy_notes"].get(rail, ""),
-        )
-        for label, of in _measured(summary, top)
-        for rail in of["energy_j"]
-    ]
-    if not rows:
-        return
-    lines = [table(("<Energy per call", "<Rail", "Total", "Above idle", "+/-", "<"), rows)]
-    for index, network in enumerate(summary["networks"]):
-        if short := [each for each in network["layers"] if each["energy_notes"] and not any(each["energy_j"].values())]:
-            reason = next(iter(short[0]["energy_notes"].values()))
-            lines.append(
-                printable(f"{len(short)} layers of network {index} have no figure: {reason}. Use a faster meter.")
-            )
-    yield "\n".join(lines)
+    measured = list(_measured(summary, top))
+    rows = [(label, rail, *_figures(of, rail)) for label, of in measured for rail in of["energy_j"]]
+    if rows:
+        sentences = [*(line for label, of in measured for line in _said_of(label.strip(), of)), *_short_layers(summary)]
+        yield "\n".join([table(_HEADINGS, rows), *map(printable, sentences)])
 
 
 def _measured(summary: Summary, top: int) -> Iterator[tuple[str, Energy]]:
@@ -40,3 +24,20 @@ def _measured(summary: Summary, top: int) -> Iterator[tuple[str, Energy]]:
         yield f"network {index}", network
         yield from ((f"  {layer['name']}", layer) for layer in network["layers"] if any(layer["energy_j"].values()))
     yield from ((each["name"], each) for each in summary["regions"][:top])
+
+
+def _figures(of: Energy, rail: str) -> Iterator[str]:
+    mean = of["energy_j"], of["energy_uncertainty_j"], of["energy_above_idle_j"]
+    return (in_units(by_rail[rail], "J") for by_rail in (*mean, of["energy_p50_j"], of["energy_spread_j"]))
+
+
+def _said_of(label: str, of: Energy) -> Iterator[str]:
+    yield from (f"{label}: {note}." for note in of["energy_notes"].values())
+    yield from (f"{label}: {remark}" for remark in of["energy_remarks"])
+
+
+def _short_layers(summary: Summary) -> Iterator[str]:
+    for index, network in enumerate(summary["networks"]):
+        if short := [each for each in network["layers"] if each["energy_notes"] and not any(each["energy_j"].values())]:
+            reason = next(iter(short[0]["energy_notes"].values()))
+            yield f"{len(short)} layers of network {index} have no figure: {reason}. Use a faster meter."
