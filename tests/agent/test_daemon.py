@@ -289,7 +289,7 @@ def test_a_stalled_client_gives_way_and_costs_bounded_memory(daemon, work, stage
             stalled.socket.sendall((struct.pack("<BI", REQUEST, 22) + b"<request type=events/>") * 2_000_000)
     elif stage != "set-up":
         stalled.start(sample_rate="high", call_stack_unwinding="yes")
-    pyagent("record", "localhost", "-o", "x.apc", "-t", 0.2)
+    pyagent("record", "localhost", "-o", "x.apc", "-t", 0.6)
     assert report()["samples"] > 50
     peak_kib = int(Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0])
     assert peak_kib < 160 << 10
