@@ -18,8 +18,8 @@ from pyagent.wire.data.mappings import parse_mmap2
 from pyagent.wire.data.packed import MAX_PACKED_BYTES, pack_all
 
 # NumPy packs far faster than plain Python, but costs time and memory to load. It is loaded once the rounds have
-# together held this much more than the easy amount each: so at once in a flood, and never at a low rate.
-_EASY_ROUND_BYTES, _EXCESS_WORTH_NUMPY_BYTES = 128 << 10, 512 << 10
+# together held this much more than the easy amount each: so at once when a ring wakes us, never at a low rate.
+_EASY_ROUND_BYTES, _EXCESS_WORTH_NUMPY_BYTES = 160 << 10, 832 << 10
 _MAX_WAITING_BYTES = 32 << 20
 _ALWAYS_FITS_WORDS = (MAX_PERF_DATA_BYTES - 16) // MAX_PACKED_BYTES - perf.MAX_RECORD_BYTES // 8
 _MMAP2_HEADER = bytes([perf.Record.MMAP2, 0, 0, 0, perf.MISC_USER])
