@@ -258,7 +258,9 @@ def test_each_output_format_of_llama_bench(ending, prompt, generation):
 
 
 def test_llama_bench_counts_as_a_spreadsheet_may_write_them():
-    first, second = explain_text("n_prompt;n_gen;avg_ts;backends\n100.0;0.0;20,5;CPU\n0;10;4,25;CPU\n")["runs"]
+    first, second = explain_text(
+        "n_prompt;n_gen;avg_ts;backends\n100.0;0.0;20,5;CPU\n0;10;4,25;CPU\nTotal;10;24,75;\n"
+    )["runs"]
     assert (first["name"], values(first)) == ("pp100", {"prompt_throughput": 20.5})
     assert (second["name"], values(second)) == ("tg10", {"generation_throughput": 4.25})
 
