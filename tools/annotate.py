@@ -102,7 +102,7 @@ def region(name: Any, _at_shutdown: Any = contextlib.nullcontext()) -> Any:  # n
         except (KeyError, TypeError):
             text = None
         if text is None:
-            if callable(name) or isinstance(name, (staticmethod, classmethod, property, functools.cached_property)):
+            if _is_to_be_decorated(name):
                 return _decorate(name, None)
             text = _remember(name)
         fresh = Region()
@@ -136,6 +136,12 @@ def counter(name: object, value: float, unit: str = "") -> None:
 
 def flush() -> None:
     """Does nothing, as nothing is held back."""
+
+
+def _is_to_be_decorated(name: object) -> bool:
+    if isinstance(name, type):  # one that its module holds already only gives the name, as in `region(type(layer))`
+        return getattr(sys.modules.get(name.__module__), name.__name__, None) is not name
+    return callable(name) or isinstance(name, (staticmethod, classmethod, property, functools.cached_property))
 
 
 def _remember(name: object) -> bytes:

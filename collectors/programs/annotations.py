@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import socket
+import weakref
 from collections.abc import Iterator, Sequence
 
 from pyagent.collectors.base import Recipient, Run
@@ -26,7 +27,7 @@ class _Annotator(Connection):
     def __init__(self, peer: Connection, hub: "AnnotationHub", run: Run, stream_id: int) -> None:
         super().__init__(peer.socket)
         self.pid, self.uid = peer.pid, peer.uid
-        self._thread_ids = ThreadIds(self.pid, run.output)
+        self._thread_ids = hub.thread_ids.setdefault(self.pid, ThreadIds(self.pid, run.output))
         self._hub = hub
         self._stream = Stream(run.output, stream_id, self.pid)
         self._stream.introduce(run.output)
@@ -50,7 +51,6 @@ class _Annotator(Connection):
     def introduce(self, recipient: Recipient) -> None:
         if self._preamble is not None:
             self._stream.introduce(recipient, filter(None, [self._preamble.encode()]))
-            self._thread_ids.recap(recipient)
 
     def _end(self, cause: Cause) -> None:
         self._stream.output.count_lost(cause, 1)
@@ -77,6 +77,7 @@ class AnnotationHub:
         self.data: Inlet[Connection] = Inlet(self._accept, MAX_CONNECTIONS, _BATCH_BYTES)
         # One thread may define a counter and end, while another goes on to set it.
         self.past_definers: collections.deque[_Annotator] = collections.deque(maxlen=_MOST_DEFINERS)
+        self.thread_ids = weakref.WeakValueDictionary[int, ThreadIds]()  # shared by a process's connections
         self._run: Run | None = None
         self._stream_ids: Iterator[int] = itertools.count()
 
@@ -119,6 +120,8 @@ class AnnotationHub:
     def recap(self, recipient: Recipient) -> None:
         for annotator in (*self.past_definers, *self._annotators()):
             annotator.introduce(recipient)
+        for thread_ids in self.thread_ids.values():
+            thread_ids.recap(recipient)
 
     async def end(self) -> None:
         self.data.read_rest()
@@ -133,6 +136,7 @@ class AnnotationHub:
         for connection in list(self.data.connections.values()):
             self.data.drop(connection)
         self.past_definers.clear()
+        self.thread_ids.clear()
         self._run, self.owes_wake_up = None, False
 
 

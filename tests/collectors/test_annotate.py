@@ -204,7 +204,7 @@ def test_it_never_raises_and_counts_what_it_cannot_send():
             def __str__(self):
                 raise RuntimeError
 
-        for name in (None, 7, b"bytes", "\\udcff\\0", "x" * 100_000, Hostile()):
+        for name in (None, 7, b"bytes", "\\udcff\\0", "x" * 100_000, Hostile(), Hostile):
             with region(name):
                 marker(name), counter(name, 1)
         for value in (float("nan"), 1e300, "text", None):
@@ -212,7 +212,7 @@ def test_it_never_raises_and_counts_what_it_cannot_send():
         """)
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""  # with no agent
     summary = capture("--app", *command)
-    assert (summary["app_exit"], len(summary["regions"]), summary["lost"]["annotations"]) == (0, 6, 4)
+    assert (summary["app_exit"], len(summary["regions"]), summary["lost"]["annotations"]) == (0, 7, 4)
 
 
 def test_a_stopped_agent_never_blocks_the_program_and_the_loss_is_counted(spawn):

@@ -181,10 +181,14 @@ IN_A_CONTAINER = """
     """
 
 
-@pytest.mark.parametrize("user", [[], AS_NOBODY], ids=["root's", "rootless"])
-def test_threads_in_a_container_are_tied_to_the_ids_that_the_agent_sees(spawn, user):
+@pytest.mark.parametrize(
+    ("user", "file"),
+    [([], ROOT / "tools/annotate.py"), (AS_NOBODY, ROOT / "tools/annotate.py"), ([], DATA / "annotate-0.2.0.py.txt")],
+    ids=["root's", "rootless", "released"],
+)
+def test_threads_in_a_container_are_tied_to_the_ids_that_the_agent_sees(spawn, user, file):
     os.chmod(".", 0o777)
-    shutil.copy(ROOT / "tools/annotate.py", ".")
+    shutil.copy(file, "annotate.py")
     source = "import os, sys, threading, time\nexec(open('annotate.py').read())\n" + textwrap.dedent(IN_A_CONTAINER)
     script = 'echo; read go; exec /usr/bin/python3 -c "$0"'
     unshare = ["unshare", *(["--map-root-user"] if user else []), "--net", "--pid", "--fork"]
