@@ -178,7 +178,7 @@ def _leave(wanted: Region) -> _Begun | None:
     if chain is None:
         return None
     _, begun, chain = chain
-    for each, its_call, _ in reversed(inner):
+    for each, its_call, _ in inner[::-1]:  # `reversed` may be gone, at shutdown
         chain = (each, its_call, chain)
     _entered.set(chain)
     return cast(_Begun, begun)

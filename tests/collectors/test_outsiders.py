@@ -197,13 +197,14 @@ def test_threads_in_a_container_are_tied_to_the_ids_that_the_agent_sees(spawn, u
     agent = spawn(PYAGENT, "-o", "x.apc", "--pid", container.pid)
     wait_for_data(size=0)
     container.stdin.write(b"\n"), container.stdin.flush()
-    wait_for(lambda: len(notes("thread_id")) == 2)
+    wait_for(lambda: Path("x.apc/0000000000").read_bytes().count(b"\x7f\0step") == 2)
     (python,) = psutil.Process(container.pid).children()
     true = sorted((python.pid, thread.id) for thread in python.threads())
     own_tids = container.communicate(timeout=30)[0].split()
     assert agent.wait(30) == 0
     found = sorted((note["pid"], note["tid"], note["own_tid"]) for note in notes("thread_id"))
-    assert found == [(*ids, own_tid) for ids, own_tid in zip(true, sorted(map(int, own_tids)), strict=True)]
+    assert [each[:2] for each in found] == true
+    assert {int(each) for each in own_tids} == {found[0][2], found[-1][2]}  # between them is the released file's thread
     assert counts(report()) == {"step": 2}
 
 
