@@ -149,6 +149,11 @@ def test_an_emulated_energy_probe_is_driven_as_caiman_drives_it(daemon):
     assert heard == expected
 
 
+def clipped_briefly(data, **_):
+    data[:] = 0.1
+    data[1, 7:9] = 0.21
+
+
 def test_our_calls_fit_the_real_nidaqmx_package(monkeypatch):
     task = mock.create_autospec(nidaqmx.Task, instance=True)
     task.ai_channels = mock.create_autospec(nidaqmx.task.collections.AIChannelCollection, instance=True)
@@ -164,9 +169,22 @@ def test_our_calls_fit_the_real_nidaqmx_package(monkeypatch):
         f"Dev1/ai{n}" for n in (0, 1, 6, 7)
     ]
     assert meter.layout().rate_hz == 9999.5
+    reader.return_value.read_many_sample.side_effect = clipped_briefly
+    assert meter.read().missed == ((7, 2),)
+    reader.return_value.read_many_sample.side_effect = lambda data, **_: np.copyto(data.T, [5.1, 0.01, 10.5, 0.01])
+    with pytest.raises(Failure, match="channel 3 is beyond its range, which is 10 V"):
+        meter.read()
     reader.return_value.read_many_sample.side_effect = nidaqmx.errors.DaqReadError("Buffer overflow", -200279, 0)
     with pytest.raises(Failure, match="overflow"):
         meter.read()
+    task.timing.cfg_samp_clk_timing.side_effect = [nidaqmx.errors.DaqError("No such range", -200077), None]
+    ni.NiMeter("Dev1", {0: 20})
+    assert [call.kwargs["max_val"] for call in task.ai_channels.add_ai_voltage_chan.mock_calls[-4:]] == [
+        10,
+        0.2,
+        5,
+        0.2,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,13 @@ BURST_S = 0.1
 
 class Burst(NamedTuple):
     milli: NDArray[np.float64]  # mW, mV and mA: a row for each sample, a column for each of the layout's
-    missed: tuple[tuple[int, int], ...] = ()  # rows that only repeat another: the first, and how many
+    missed: tuple[tuple[int, int], ...] = ()  # rows that are no reading: the first, and how many
+
+
+def runs_where(is_missed: NDArray[np.bool_]) -> tuple[tuple[int, int], ...]:
+    """In the form of `Burst.missed`."""
+    edges = np.flatnonzero(np.diff(is_missed, prepend=False, append=False)).reshape(-1, 2)
+    return tuple((first, end - first) for first, end in edges.tolist())
 
 
 class Meter(Protocol):

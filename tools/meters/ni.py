@@ -10,12 +10,13 @@ import numpy as np
 from nidaqmx.constants import AcquisitionType, TaskMode, TerminalConfiguration
 from nidaqmx.stream_readers import AnalogMultiChannelReader
 
-from pyagent.tools.meters.base import BURST_S, Burst
+from pyagent.tools.meters.base import BURST_S, Burst, runs_where
 from pyagent.wire.caiman import Layout, shunt_columns
 from pyagent.wire.errors import Failure
 
 _RATE_HZ = 10_000
-_RAIL_VOLTS, _SHUNT_VOLTS = (0.0, 5.0), (-0.2, 0.2)
+_RAIL_VOLTS, _NARROW_RAIL_VOLTS, _SHUNT_VOLTS = 10.0, 5.0, 0.2
+_UNSUPPORTED_RANGE = -200077
 _BUFFER_S = 10
 _TIMEOUT_S = 1.0
 
@@ -37,8 +38,19 @@ class NiMeter:
         self._device = device
         self._milliohms = dict(sorted(milliohms.items()))
         self._task: Any = None
-        with _explaining(), contextlib.closing(self._new_task()) as task:
-            self._rate_hz = float(task.timing.samp_clk_rate)  # the device may round it
+        self._rail_volts = _RAIL_VOLTS  # a board's "5 V" is often a little more
+        with _explaining():
+            try:
+                self._rate_hz = self._true_rate_hz()
+            except nidaqmx.errors.DaqError as error:
+                if error.error_code != _UNSUPPORTED_RANGE:
+                    raise
+                self._rail_volts = _NARROW_RAIL_VOLTS
+                self._rate_hz = self._true_rate_hz()
+
+    def _true_rate_hz(self) -> float:
+        with contextlib.closing(self._new_task()) as task:
+            return float(task.timing.samp_clk_rate)  # the device may round it
 
     def layout(self) -> Layout:
         return Layout("National Instruments", self._rate_hz, shunt_columns(self._milliohms))
@@ -50,7 +62,7 @@ class NiMeter:
         task = nidaqmx.Task()
         try:
             for channel in self._milliohms:
-                for place, (lowest, highest) in enumerate((_RAIL_VOLTS, _SHUNT_VOLTS)):
+                for place, (lowest, highest) in enumerate([(0.0, self._rail_volts), (-_SHUNT_VOLTS, _SHUNT_VOLTS)]):
                     name = f"{device}/ai{2 * channel + place}"
                     task.ai_channels.add_ai_voltage_chan(
                         name, terminal_config=TerminalConfiguration.DIFF, min_val=lowest, max_val=highest
@@ -77,7 +89,16 @@ class NiMeter:
         with _explaining():
             self._reader.read_many_sample(volts, number_of_samples_per_channel=count, timeout=_TIMEOUT_S)
         rail, amps = volts[::2].T, 1000 * volts[1::2].T / list(self._milliohms.values())
-        return Burst(1000 * np.stack([rail * amps, rail, amps], axis=2).reshape(count, -1))
+        # Beyond its range an input stays at one value, whatever the voltage is.
+        is_beyond = (rail >= self._rail_volts) | (np.abs(volts[1::2].T) >= _SHUNT_VOLTS)
+        for channel, is_always_beyond in zip(self._milliohms, is_beyond.all(axis=0), strict=True):
+            if is_always_beyond:
+                raise Failure(
+                    f"NI-DAQ: channel {channel} is beyond its range, which is {self._rail_volts:g} V for the rail "
+                    f"and {_SHUNT_VOLTS:g} V across the shunt"
+                )
+        milli = 1000 * np.stack([rail * amps, rail, amps], axis=2).reshape(count, -1)
+        return Burst(milli, runs_where(is_beyond.any(axis=1)))
 
     def stop(self) -> None:
         if self._task is not None:

@@ -7,7 +7,7 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from pyagent.tools.meters.base import BURST_S, Burst
+from pyagent.tools.meters.base import BURST_S, Burst, runs_where
 from pyagent.tools.meters.logs.averaging import averaged
 from pyagent.tools.meters.logs.log import read_log
 from pyagent.tools.meters.logs.options import LogOptions
@@ -48,11 +48,10 @@ class Replay:
         numbers = np.arange(first, self._sent, dtype=np.int64) % self._samples_in_loop
         values = self._at(self._time_s[0] + numbers / self._rate_hz)
         is_missed = np.isnan(values).any(axis=1)
-        edges = np.flatnonzero(np.diff(is_missed, prepend=False, append=False)).reshape(-1, 2)
         # A client that cannot be told of missed samples gets the last reading in their place.
         held = np.vstack([self._latest, values])[np.maximum.accumulate(np.arange(1, len(values) + 1) * ~is_missed)]
         self._latest = held[-1]
-        burst = Burst(self._whole_milli(held), tuple((int(begin), int(end - begin)) for begin, end in edges))
+        burst = Burst(self._whole_milli(held), runs_where(is_missed))
         time.sleep(max((self._started_ns - time.perf_counter_ns()) / 1e9 + (self._sent - 1) / self._rate_hz, 0))
         return burst
 
