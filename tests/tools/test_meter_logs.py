@@ -71,6 +71,7 @@ def test_each_makers_file(name, rate_hz, other_rails, uses_pandas, monkeypatch):
         ("Time (ms),Main Min Power (mW),Main Avg Power (mW),Main Max Power (mW)", ",900,1500,4000", [1.5]),
         ("Time (s),Power (mW),Power (W),Energy (Wh),Charge (mAh)", ",1500,1.5,7,7", [1.5]),
         ("Time (s),Power (m W),Channel A", ",1500,7", [1.5]),
+        ("Time (s),Vout (V),Vin (V),Iin (A),Iout (A)", ",5,12,1,2", [12, 10]),
         ("ms,volts,amps", ",5,0.5", [2.5]),
         ("Time (s):,Bus Voltage (V):,Current (µA):", ",5,400000", [2]),
         ("timeMs,vbat_V,currentmA", ",4,500", [2]),
@@ -100,6 +101,7 @@ def test_columns_are_paired_by_the_rail_that_they_name(header, cells, expected):
         ("Time (s),Current (10 mA),Bus (V)", ",5,4", "no unit", {"new_headings": [("2", "Power (W)")]}, 5),
         ("Time (s),Voltage (V),Current (V)", ",5,1", "no unit", {"new_headings": [("3", "Current (A)")]}, 5),
         ("Time (s),Max Power (W)", ",5", "gives units", {"new_headings": [("2", "Power (W)")]}, 5),
+        ("t_us,Vdiff (mV),I (mA)", ",60,600", "a shunt's", {"volts": 5, "new_headings": [("2", "")]}, 3),
         ("n,Power (W)", ",2", "--rate", {"rate_hz": 10}, 2),
         ("Time,Power (W)", ",2", "no unit of time", {"new_headings": [("Time", "Time (ms)")]}, 2),
         ("", ",2", "say what each column is", {"new_headings": [("1", "Time (s)"), ("2", "Power (W)")]}, 2),
@@ -124,6 +126,8 @@ def test_what_is_in_doubt_is_refused_with_a_way_to_say_it(header, cells, message
         (steady("Time (s),Power (W)", ",2").encode("utf-16"), "UTF-8"),
         ("Time (s),Power (W)\n0,1\n1,oops\n", "line 3: 'oops'"),
         ("Time (s),Power (W)\n0,1\n1,1\n0,1\n", "do not rise at row 3"),
+        ("Time (s),Channel,Power (W)\n0,1,5\n0,2,1\n1,1,5\n", "of 2 rails"),
+        (steady("t_s power_W", " 2"), "commas, semicolons or tabs"),
         ("Time (s),Power (W)\n", "at least two rows"),
         pytest.param("x" * 400_000, "a line of over", id="no-lines"),
     ],
@@ -154,6 +158,11 @@ def test_a_bad_row_is_left_out_with_a_note(last, note):
     saved = read(steady("Time (s),Current (mA),Power (mW)", ",500,2000") + last)
     assert (watts(saved), saved.step_s) == ([2], 1)
     assert [note in each for each in saved.notes] == [True]
+
+
+def test_negative_power_is_kept_with_a_note():
+    saved = read(steady("Time (s),Power (W)", ",-2"))
+    assert (watts(saved), "wired backwards" in saved.notes[0]) == ([-2], True)
 
 
 def test_one_line_says_what_was_taken():

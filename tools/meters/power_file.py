@@ -67,7 +67,10 @@ def _on_cpu(capture: Capture) -> Spans | None:
 
 def _idles_between(calls: Spans, on_cpu: Spans) -> bool:
     between = Spans(calls.end_ns[:-1], calls.start_ns[1:])
-    return bool(on_cpu.overlap_with(between).sum() < between.lengths_ns.sum() / 2)
+    within_share, between_share = (
+        float(on_cpu.overlap_with(each).sum()) / max(float(each.lengths_ns.sum()), 1) for each in (calls, between)
+    )
+    return between.count > 0 and between_share < within_share / 2
 
 
 def _rails(log: MeterLog, run: Profiled, placed: Placed) -> list[tuple[Counter, Series]]:

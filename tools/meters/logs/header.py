@@ -17,6 +17,7 @@ from pyagent.wire.errors import Failure
 _HEADER_WITHIN_LINES = 200
 _MAX_COLUMNS = 500
 _SAMPLE_ROWS = 1000
+_NAMES_THE_RAIL = re.compile(r"(?i)(ch|channel|rail|sensor|device|addr|address)([ _]?(id|name|no|number))?").fullmatch
 _BEGINS_AS_NUMBER = re.compile(r"(?i)\s*(?:[-+\u2212]?[.,]?\d|nan$)").match
 
 
@@ -130,19 +131,10 @@ def _candidate(first_row: int, separator: str, header: Header, options: LogOptio
 
 
 def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> LogFormat:
-    known = {cell.lower() for cell in found.cells} | {str(place + 1) for place in range(len(found.cells))}
-    for column, heading in options.new_headings:
-        if column.lower() not in known:
-            raise Failure(f"it has no column `{column}`, which {options.flag('column')} names")
-        if heading and parse_heading(0, heading, heading) is None:
-            raise Failure(f"`{heading}` is no time, power, voltage or current; write it as in `Main current (mA)`")
+    _check_new_headings(found, options)
     rows = [found.split(line) for line in lines[found.first_row :][:_SAMPLE_ROWS] if found.is_above(line)]
     width = max((place + 1 for place, cell in enumerate(found.cells) if cell), default=len(found.cells))
-    if sum(any(map(str.strip, cells[width:])) for cells in rows) > len(rows) / 2:
-        raise Failure(
-            f"its rows have more cells than the {width} of its header; if their numbers have decimal commas, "
-            "save it with decimal points, or with semicolons between the cells"
-        )
+    _check_rows(found, rows, width, options)
     filled = {place for cells in rows for place, cell in enumerate(cells) if cell.strip()}
     rails, notes = pair([each for each in found.headings if each.place in filled], options)
     notes += [
@@ -153,13 +145,46 @@ def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> LogF
     timing = choose_timing(found.headings, rows, found.dialect, options)
     mark = options.decimal_mark or decimal_mark(cell for cells in rows for cell in cells)
     table = LogFormat(found.first_row, found.separator, mark, width, found.dialect.noise, timing, rails, notes)
+    if mark is None:
+        _check_fractions(table, rows, options)
+    return table
+
+
+def _check_new_headings(found: _Candidate, options: LogOptions) -> None:
+    known = {cell.lower() for cell in found.cells} | {str(place + 1) for place in range(len(found.cells))}
+    for column, heading in options.new_headings:
+        if column.lower() not in known:
+            raise Failure(f"it has no column `{column}`, which {options.flag('column')} names")
+        if heading and parse_heading(0, heading, heading) is None:
+            raise Failure(f"`{heading}` is no time, power, voltage or current; write it as in `Main current (mA)`")
+
+
+def _check_rows(found: _Candidate, rows: Sequence[Sequence[str]], width: int, options: LogOptions) -> None:
+    if sum(any(map(str.strip, cells[width:])) for cells in rows) > len(rows) / 2:
+        raise Failure(
+            f"its rows have more cells than the {width} of its header; if their numbers have decimal commas, "
+            "save it with decimal points, or with semicolons between the cells"
+        )
+    if width == 1 and len(rows[0][0].split()) > 1:
+        raise Failure("its cells need commas, semicolons or tabs between them")
+    renamed = {column.lower() for column, _ in options.new_headings}
+    for place, heading in enumerate(found.cells):
+        if _NAMES_THE_RAIL(heading) and renamed.isdisjoint({heading.lower(), str(place + 1)}):
+            names = {cells[place].strip() for cells in rows if place < len(cells)} - {""}
+            if len(names) > 1:
+                raise Failure(
+                    f"its rows are of {len(names)} rails, going by `{heading}`; save one rail to a file, or give each "
+                    f"its own columns. If they are of one rail, say so with {options.heading_flag(place, '')}"
+                )
+
+
+def _check_fractions(table: LogFormat, rows: Sequence[Sequence[str]], options: LogOptions) -> None:
     # Between commas, a point is a decimal point. Between semicolons, a comma is a decimal comma.
-    doubtful_mark = {",": None, ";": "."}.get(found.separator, ",")
-    used = {*table.places, timing.place}
+    doubtful_mark = {",": None, ";": "."}.get(table.separator, ",")
+    used = {*table.places, table.timing.place}
     for cell in (cell for cells in rows for place, cell in enumerate(cells) if place in used):
-        if mark is None and doubtful_mark and doubtful_mark in cell and may_be_grouped(cell):
+        if doubtful_mark and doubtful_mark in cell and may_be_grouped(cell):
             raise Failure(
                 f"{cell.strip()} may be a fraction or have its thousands grouped; "
                 f"say how fractions are written, with {options.flag('decimal')} point or comma"
             )
-    return table

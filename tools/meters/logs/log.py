@@ -24,6 +24,7 @@ _OVERLOAD = 1e9  # instruments write 9.9e37 for a reading beyond their range
 _MAX_TIME_S = 4e9
 _FEW_DAMAGED_ROWS, _MOST_DAMAGED_SHARE = 3, 0.01
 _PAUSE_STEPS = 10
+_LOWEST_RAIL_VOLTS = 0.33  # an INA219 reads up to 0.32 V across its shunt
 
 
 class MeterLog(NamedTuple):
@@ -82,6 +83,7 @@ class _Collected:
         self._dropped = np.zeros(len(self._columns), np.int64)
         self._origin: float | None = None  # the first row's time, in the column's own unit
         self._latest_s = 0.0
+        self._highest_volts: dict[ScaledColumn, float] = {}  # of the columns that a current is multiplied by
 
     def add(self, text: str) -> None:
         block = self._reader.read(text)
@@ -104,7 +106,11 @@ class _Collected:
 
         rail: RailColumns = self._table.rails[column.channel]
         if column.quantity == POWER and rail.power is None:
-            return values(rail.voltage) * values(rail.current)  # row by row, since the mean of products is wanted
+            volts = values(rail.voltage)
+            if isinstance(rail.voltage, ScaledColumn):
+                highest = np.fmax.reduce(np.abs(volts), initial=self._highest_volts.get(rail.voltage, 0))
+                self._highest_volts[rail.voltage] = float(highest)
+            return volts * values(rail.current)  # row by row, since the mean of products is wanted
         return values({POWER: rail.power, VOLTAGE: rail.voltage, CURRENT: rail.current}[column.quantity])
 
     def _times(self, block: Block) -> Seconds:
@@ -136,6 +142,12 @@ class _Collected:
             if column.quantity == POWER and dropped == self._rows:
                 leave_out = self._options.heading_flag(table.rails[column.channel].sources[-1].place, "")
                 raise Failure(f"no row has a number for {table.rails[column.channel]}; {leave_out} leaves a column out")
+        for voltage, highest in self._highest_volts.items():
+            if 0 < highest < _LOWEST_RAIL_VOLTS:
+                raise Failure(
+                    f"{voltage.description} never passes {in_units(highest, 'V')}, so it seems to be a shunt's; leave "
+                    f"it out with {self._options.heading_flag(voltage.place, '')}, and give the rail's with --volts"
+                )
         time_s = evened(spread_out(time_s)) if table.timing.is_arrival else spread_out(time_s)
         step_s, resolution_s, pause_s, pauses = _spacing(time_s)
         rails = ", ".join(f"{rail_name}{channel} is {rail}" for channel, rail in enumerate(table.rails))
@@ -143,12 +155,12 @@ class _Collected:
         description = f"{rails}; {self._rows:,} rows at {rate_hz:,.10g} Hz, {table.timing.description}"
         if group > 1:
             description += f"; each {group} rows are averaged into a sample of {in_units(step_s, 's')}"
-        notes = list(self._notes(pauses))
+        notes = list(self._notes(pauses, readings))
         return MeterLog(
             time_s, self._columns, readings, step_s, resolution_s, pause_s, table.timing.wall_clock, description, notes
         )
 
-    def _notes(self, pauses: Seconds) -> Iterator[str]:
+    def _notes(self, pauses: Seconds, readings: Readings) -> Iterator[str]:
         reader = self._reader
         yield from self._table.notes
         if self._table.timing.note:
@@ -160,6 +172,9 @@ class _Collected:
             yield f"{dropped:,} of {self._rows:,} rows lack a reading, and count as dropped samples"
         if len(pauses):
             yield f"it has no rows for {in_units(float(pauses.sum()), 's')} in all; pauses: {len(pauses):,}"
+        for column, values in zip(self._columns, readings, strict=True):
+            if column.quantity == POWER and np.nansum(values[:: 1 + len(values) // 100_000]) < 0:
+                yield f"{self._table.rails[column.channel]} is negative; the meter may be wired backwards"
         if reader.lacks_pandas:
             yield "with pandas installed, it would be read many times faster"
 

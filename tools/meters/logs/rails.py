@@ -79,6 +79,12 @@ def _name(heading: Heading) -> frozenset[str]:
     return heading.rail - _GENERAL_WORDS
 
 
+def _without_initial(heading: Heading) -> set[str]:
+    """`Vout` and `Iout` are of one rail."""
+    initial = {POWER: "p", CURRENT: "i"}.get(heading.quantity, "v")
+    return {word.removeprefix(initial) for word in _name(heading)} - _GENERAL_WORDS
+
+
 def _once_each(headings: list[Heading]) -> list[Heading]:
     """Without those that repeat an earlier column in another unit."""
     units = {each.rail: each.unit for each in reversed(headings)}
@@ -93,6 +99,8 @@ def _partners(heading: Heading, others: list[Heading], own_kind: list[Heading]) 
     if alike := [each for each in free if _name(each) == _name(heading)]:
         # An INA2xx works out power from its bus voltage, so that goes before the load voltage that sketches add.
         return [each for each in alike if each.rail - _name(each) <= {"bus"}] or alike
+    if initialled := [each for each in free if _without_initial(each) == _without_initial(heading)]:
+        return initialled
     return free if len(own_kind) == 1 and not _name(heading) else []
 
 

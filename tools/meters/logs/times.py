@@ -71,10 +71,10 @@ def choose_timing(
         return Timing(None, 1 / options.rate_hz, f"by {options.flag('rate')}", wall_clock=wall_clock)
     numeric = [(each, numbers) for each in columns if (numbers := _numbers(rows, each.place))]
     if by_the_clock:  # a column such as `inference_ms` beside it is no clock
-        numeric = [(each, numbers) for each, numbers in numeric if numbers == sorted(numbers) and len(set(numbers)) > 1]
+        numeric = [(each, numbers) for each, numbers in numeric if _rises(numbers)]
     timings = [
         timing
-        for each, numbers in sorted(numeric, key=lambda column: column[1] != sorted(column[1]))
+        for each, numbers in sorted(numeric, key=lambda column: _doubts(*column))
         if (timing := _numeric_timing(each, numbers, dialect, options))
     ]
     if timings:
@@ -92,6 +92,15 @@ def choose_timing(
         cell = _first_cell(rows, columns[0].place)[:40]
         raise Failure(f"{columns[0]} has {cell!r}, which is neither a number nor a time such as 14:05:09.25; {rate}")
     raise Failure(f"it has no column of times, such as `Time (s)`; {rate}")
+
+
+def _doubts(heading: Heading, numbers: list[float]) -> tuple[bool, bool]:
+    """Against this column being the clock, the graver first."""
+    return not _rises(numbers), not any("time" in word for word in heading.rail)
+
+
+def _rises(numbers: list[float]) -> bool:
+    return numbers == sorted(numbers) and numbers[0] < numbers[-1]
 
 
 def _first_cell(rows: Sequence[Sequence[str]], place: int) -> str:
