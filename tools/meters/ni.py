@@ -91,14 +91,14 @@ class NiMeter:
         rail, amps = volts[::2].T, 1000 * volts[1::2].T / list(self._milliohms.values())
         # Beyond its range an input stays at one value, whatever the voltage is.
         is_beyond = (rail >= self._rail_volts) | (np.abs(volts[1::2].T) >= _SHUNT_VOLTS)
-        for channel, is_always_beyond in zip(self._milliohms, is_beyond.all(axis=0), strict=True):
-            if is_always_beyond:
+        for channel, channel_is_beyond in zip(self._milliohms, is_beyond.T, strict=True):
+            if channel_is_beyond.all():
                 raise Failure(
                     f"NI-DAQ: channel {channel} is beyond its range, which is {self._rail_volts:g} V for the rail "
                     f"and {_SHUNT_VOLTS:g} V across the shunt"
                 )
         milli = 1000 * np.stack([rail * amps, rail, amps], axis=2).reshape(count, -1)
-        return Burst(milli, runs_where(is_beyond.any(axis=1)))
+        return Burst(milli, runs_where(is_beyond.sum(axis=1) > 0))
 
     def stop(self) -> None:
         if self._task is not None:

@@ -47,7 +47,7 @@ class Replay:
         first, self._sent = self._sent, self._sent + max(round(BURST_S * self._rate_hz), 1)
         numbers = np.arange(first, self._sent, dtype=np.int64) % self._samples_in_loop
         values = self._at(self._time_s[0] + numbers / self._rate_hz)
-        is_missed = np.isnan(values).any(axis=1)
+        is_missed = np.isnan(values.sum(axis=1))
         # A client that cannot be told of missed samples gets the last reading in their place.
         held = np.vstack([self._latest, values])[np.maximum.accumulate(np.arange(1, len(values) + 1) * ~is_missed)]
         self._latest = held[-1]
