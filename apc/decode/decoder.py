@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from pyagent.apc.decode.blocks import Block, Ending, Samples, Slices, Values, extent
-from pyagent.apc.decode.columns import joined
+from pyagent.apc.decode.blocks import Block, Ending, Samples, Slices, Stacks, Values, extent
+from pyagent.apc.decode.columns import NO_ROWS, joined
 from pyagent.apc.decode.external import ExternalStreams
 from pyagent.apc.decode.facts import CpuChange, Facts
 from pyagent.apc.decode.journal import Journal
-from pyagent.apc.decode.records import NO_KEY, Records, unpack_stacks
+from pyagent.apc.decode.records import NO_KEY, Records
 from pyagent.apc.decode.series import SeriesBuilder
 from pyagent.apc.decode.slices import SliceFinder
+from pyagent.apc.decode.stacks import Chains, chains_of, merged
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.data import perf
-from pyagent.wire.data.frames import AGENT_ATTRIBUTE, CORE_KEY, COUNTERS_HEAD, Attrs, Frame, Summary, parse_frame
+from pyagent.wire.data.frames import (
+    AGENT_ATTRIBUTE,
+    CORE_KEY,
+    Attrs,
+    Frame,
+    Summary,
+    parse_frame,
+    split_bulk_frame,
+)
 from pyagent.wire.data.mappings import parse_maps, parse_mmap2
 from pyagent.wire.data.packed import pack_all
 from pyagent.wire.data.perf import Attr, EventType, Field, Record, Sample, Software
@@ -28,10 +37,9 @@ from pyagent.wire.text import decode
 _BATCH_BYTES = 1 << 18  # small frames are joined up to this size, since each NumPy call has a fixed cost
 _BEFORE_THE_CAPTURE = -(1 << 62)
 _POLLED = -1  # the batch of block counter frames, beside one batch for each CPU
-_ON_CORE_0 = pack_all((CORE_KEY, 0))
 _OF_PROCESSES = (Record.MMAP2, Record.COMM, Record.FORK, Record.EXIT)
 _MOST_LOST_AT_ONCE = 1 << 40  # so that sums of damaged counts cannot overflow
-_NO_STACKS = unpack_stacks([])
+_NO_STACKS = Stacks(NO_ROWS, np.empty(0, np.uint64), np.empty(0, bool))
 _MANY_VALUES = 4096  # counters with this many in a block are stored apart, so that reading the others is quick
 
 
@@ -55,22 +63,16 @@ class Decoder:
         self._slice_finder = SliceFinder()
         self._slices: list[Slices] = []
         self._samples: list[Samples] = []
-        self._stack_numbers: dict[bytes, int] = {}
+        self._chains: list[Chains] = []  # for each of `_samples`, whose `stack` counts through all of them
+        self._chain_count = 0
 
     def feed(self, frame: bytes) -> None:
-        if frame.startswith(COUNTERS_HEAD):  # most frames of a long capture
-            self._queue(_POLLED, _ON_CORE_0 + frame[len(COUNTERS_HEAD) :])
-            return
         try:
+            if (bulk := split_bulk_frame(frame)) is not None:
+                self._take_bulk(*bulk)
+                return
             kind, fields = parse_frame(frame)
-            if kind == Frame.PERF_DATA and fields.cpu >= 0:
-                self._has_data = True
-                self._queue(fields.cpu, fields.words)
-            elif kind == Frame.BLOCK_COUNTER:
-                self._queue(_POLLED, pack_all((CORE_KEY, fields.core)) + fields.pairs)
-            elif kind == Frame.EXTERNAL:
-                self._external.feed(fields.stream, fields.data)
-            elif kind == Frame.PERF_ATTRS:
+            if kind == Frame.PERF_ATTRS:
                 for code, message in fields:
                     self._take_attrs(code, message)
             elif kind == Frame.SUMMARY:
@@ -80,6 +82,15 @@ class Decoder:
                 self.facts.lost["unread_spe_frames" if kind == Frame.PERF_AUX else "unread_frames"] += 1
         except WireError:
             self.facts.lost["damaged_frames"] += 1
+
+    def _take_bulk(self, kind: int, whose: int, data: bytes) -> None:
+        if kind == Frame.BLOCK_COUNTER:
+            self._queue(_POLLED, pack_all((CORE_KEY, whose)) + data)
+        elif kind == Frame.EXTERNAL:
+            self._external.feed(whose, data)
+        elif whose >= 0:
+            self._has_data = True
+            self._queue(whose, data)
 
     def take(self, more_follows_at_once: bool = False) -> list[Block]:
         """The data of the frames since the last call. `facts` is then up to date too."""
@@ -92,12 +103,13 @@ class Decoder:
         monotonic_ns = self._origin_ns if AGENT_ATTRIBUTE in facts.attributes else self._monotonic_origin_ns
         blocks = [*self._external.take(self._origin_ns, monotonic_ns), *self._take_values(more_follows_at_once)]
         if self._samples:
-            blocks.append(joined(self._samples)._replace(stacks=unpack_stacks(list(self._stack_numbers))))
+            samples, (stacks, number) = joined(self._samples), merged(self._chains)
+            blocks.append(samples._replace(stack=number.astype(np.int32)[samples.stack], stacks=stacks))
         if self._slices:
             blocks.append(slices := joined(self._slices))
             facts.running_ns += int((slices.end_ns - slices.start_ns).sum())
             facts.slice_endings += int((slices.ending != Ending.GOES_ON).sum())
-        self._slices, self._samples, self._stack_numbers = [], [], {}
+        self._slices, self._samples, self._chains, self._chain_count = [], [], [], 0
         return [block for block in blocks if extent(block)]
 
     def _take_values(self, more_follows_at_once: bool) -> Iterator[Values]:
@@ -199,12 +211,11 @@ class Decoder:
             if samples.key in self._counters:
                 self._series.add_sampled(records, samples, cpu, self._formats.get(samples.attr.config, {}))
             if Sample.IP in samples.fields:
-                numbers, rows = self._stack_numbers, samples.rows
-                stack = np.array(
-                    [numbers.setdefault(each, len(numbers)) for each in records.call_stacks(samples)], np.int32
-                )
-                key = records.key[rows].astype(np.int32)
-                self._samples.append(Samples(records.time[rows], records.task[rows], key, stack, _NO_STACKS))
+                (chains, chain), rows = chains_of(records, samples), samples.rows
+                key, chain = records.key[rows].astype(np.int32), chain + self._chain_count
+                self._samples.append(Samples(records.time[rows], records.task[rows], key, chain, _NO_STACKS))
+                self._chains.append(chains)
+                self._chain_count += len(chains.hashes)
         for row in np.flatnonzero(known & np.isin(records.type, _OF_PROCESSES)).tolist():
             self._take_process_change(int(records.type[row]), int(records.time[row]), records.raw(row))
 

@@ -41,6 +41,7 @@ class ProcessLog:
 
     def __init__(self) -> None:
         self.pids_by_thread: dict[int, int] = {}
+        self.changes_added = 0
         self._changes, self._namings = array.array("Q"), array.array("q")
         self._file_numbers: dict[CodeFile, int] = {}
         self._name_numbers = {"": 0}
@@ -71,11 +72,15 @@ class ProcessLog:
     def add_mapping(self, time_ns: int, pid: int, mapping: Mapping) -> None:
         file = self._file_numbers.setdefault(mapping.file, len(self._file_numbers))
         if mapping.start < mapping.end <= _WORD:
-            self._changes.extend((time_ns & _WORD, pid & _WORD, NO_PARENT & _WORD, file, *mapping[:3]))
+            self._add_change(time_ns, pid, NO_PARENT, file, *mapping[:3])
 
     def add_new_memory(self, time_ns: int, pid: int, parent: int = NO_PARENT) -> None:
         """A fork, or without a parent an exec."""
-        self._changes.extend((time_ns & _WORD, pid & _WORD, parent & _WORD, NO_FILE & _WORD, 0, 0, 0))
+        self._add_change(time_ns, pid, parent, NO_FILE, 0, 0, 0)
+
+    def _add_change(self, time_ns: int, pid: int, parent: int, file: int, *place: int) -> None:
+        self._changes.extend((time_ns & _WORD, pid & _WORD, parent & _WORD, file & _WORD, *place))
+        self.changes_added += 1
 
     def add_name(self, time_ns: int, pid: int, tid: int, name: str) -> None:
         self.pids_by_thread[tid] = pid

@@ -1,18 +1,19 @@
 """Turns a run of one CPU's perf records into columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.decode.blocks import Stacks
-from pyagent.apc.decode.columns import Mask
+from pyagent.apc.decode.columns import Mask, numbered
 from pyagent.wire.data import perf
 from pyagent.wire.data.perf import Attr, Field, Read, Record, Sample
 from pyagent.wire.data.words import Words
 from pyagent.wire.errors import WireError
 
 NO_KEY = -1
+_NEVER_IN_A_HEADER = 0x0007_0000_FFFF_FFE0  # a size that is no whole number of words, or a type above 31
+_ROUNDS_OF_WEEDING = 4
 _MIN_BYTES = {
     Record.LOST: perf.LOST.size,
     Record.COMM: perf.COMM.size,
@@ -36,7 +37,7 @@ class Records:
 
     def __init__(self, words: Words, keys_by_id: Mapping[int, int], attrs: Mapping[int, Attr]) -> None:
         self.words = words
-        self.start = np.array(perf.record_starts(words.data), np.int64)
+        self.start = _record_starts(words)
         self.end = np.append(self.start[1:], len(words))
         header = words[self.start]
         self.type = header & 0xFFFFFFFF
@@ -45,7 +46,7 @@ class Records:
             _require(8 * (self.end - self.start)[self.type == kind] >= size)
 
         is_sample = self.type == Record.SAMPLE
-        ids, id_of_record = np.unique(self._at(np.where(is_sample, self.start + 1, self.end - 1)), return_inverse=True)
+        ids, id_of_record = numbered(self._at(np.where(is_sample, self.start + 1, self.end - 1)))
         keys = [key if (key := keys_by_id.get(perf_id, NO_KEY)) in attrs else NO_KEY for perf_id in ids.tolist()]
         self.key = np.array(keys, np.int64)[id_of_record]
 
@@ -99,21 +100,6 @@ class Records:
     def raw(self, row: int) -> bytes:
         return self.words[self.start[row] : self.end[row]].tobytes()
 
-    def call_stacks(self, samples: EventSamples) -> list[bytes]:
-        """Each sample's stack as little-endian words, innermost first, in the form of the kernel's call chains."""
-        address = self.words[samples.fields[Sample.IP]]
-        in_user_mode = self.misc[samples.rows] & perf.MISC_MODE == perf.MISC_USER
-        marker = np.where(in_user_mode, perf.USER_MARKER - (1 << 64), perf.KERNEL_MARKER - (1 << 64))
-        leaves = np.stack([marker, address], axis=1).astype("<i8").tobytes()
-        begin = end = np.zeros_like(address)
-        if (chain := samples.fields.get(Sample.CALLCHAIN)) is not None:
-            end = chain + 1 + self.words[chain]
-            # A chain opens with a marker and the sampled address, unless that is in a kernel left out of chains.
-            begin = np.where((end > chain + 2) & (self._at(chain + 2) == address), chain + 3, chain + 1)
-        data = self.words.tobytes()
-        bounds = zip(range(0, len(leaves), 16), (8 * begin).tolist(), (8 * end).tolist(), strict=True)
-        return [leaves[leaf : leaf + 16] + data[first:last] for leaf, first, last in bounds]
-
     def group_values(self, samples: EventSamples) -> tuple[Words, Words, Words]:
         """The running totals that these samples read from their group: row, perf id and value."""
         head, stride = _read_layout(samples.attr)
@@ -129,16 +115,16 @@ class Records:
         return field_bytes.view(f"<{'i' if field.signed else 'u'}{field.size}").ravel().astype(np.int64)
 
 
-def unpack_stacks(chains: Sequence[bytes]) -> Stacks:
-    """A chain is runs of addresses, each behind a marker. A run opens with an exact address; the rest are returns."""
-    words = np.frombuffer(b"".join(chains), "<u8")
-    is_marker = words >= np.uint64(perf.FIRST_MARKER)
-    markers = np.flatnonzero(is_marker)
-    in_kernel = np.repeat(words[markers] != np.uint64(perf.USER_MARKER), np.diff(markers, append=len(words)))
-    is_return = ~np.append(True, is_marker[:-1])[: len(words)]
-    address = words - is_return  # inside the call, which may be its function's last instruction
-    first_words = np.cumsum([0, *map(len, chains)], dtype=np.int64) // 8
-    return Stacks(first_words - np.searchsorted(markers, first_words), address[~is_marker], in_kernel[~is_marker])
+def _record_starts(words: Words) -> Words:
+    """Words that look like headers and that chain up exactly are the headers. Otherwise each record is walked."""
+    starts = np.flatnonzero(words & _NEVER_IN_A_HEADER == 0)
+    starts = starts[words[starts] >> 48 != 0]
+    for _ in range(_ROUNDS_OF_WEEDING):
+        ends = starts + (words[starts] >> 51 & 0x1FFF)
+        if np.array_equal(np.append(0, ends), np.append(starts, len(words))):
+            return np.asarray(starts, np.int64)
+        starts = starts[np.isin(starts, np.append(0, ends))]
+    return np.array(perf.record_starts(words.data), np.int64)
 
 
 def _read_layout(attr: Attr) -> tuple[int, int]:

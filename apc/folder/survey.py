@@ -1,7 +1,7 @@
 """One pass over a capture that has just been saved, in memory that does not grow with its length."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyagent.apc.decode.blocks import Samples
@@ -11,8 +11,9 @@ from pyagent.apc.model.locations import AddressMaps, Located, Offsets, sampled_o
 from pyagent.wire.data.frames import Frame
 
 _CHUNK_BYTES = 1 << 20
-# One CPU's record of a mapping can come after another CPU's samples in it, so samples wait for this many chunks.
-_WAITING_CHUNKS = 12
+# One CPU's record of a mapping can come after another CPU's samples in it. The agent empties all rings together, so a
+# block of samples waits until blocks have come that begin after it ends.
+_LATER_BLOCKS, _MOST_WAITING_BLOCKS = 2, 12
 _ENDED_NS = 2_000_000_000  # a process that ended this long before every waiting sample has none still to come
 
 
@@ -30,11 +31,18 @@ def survey(path: str, with_losses: bool = True) -> Survey:
 
 def _located(reader: FolderReader, left_out: tuple[int, ...]) -> Iterator[Located]:
     log, waiting = reader.decoder.facts.processes, collections.deque[Samples]()
+    maps, known_changes = AddressMaps(log), 0
     for blocks in reader.chunks(_CHUNK_BYTES, left_out):
         waiting += (block for block in blocks if isinstance(block, Samples))
-        if len(waiting) >= _WAITING_CHUNKS + _WAITING_CHUNKS // 3:  # several at once, since the maps are made anew
-            maps = AddressMaps(log)
-            while len(waiting) > _WAITING_CHUNKS:
-                yield maps.locate(waiting.popleft())
+        while waiting and _has_waited_enough(waiting):
+            if known_changes != log.changes_added:
+                maps, known_changes = AddressMaps(log), log.changes_added
+            yield maps.locate(waiting.popleft())
             log.forget(min(int(block.time_ns.min()) for block in waiting) - _ENDED_NS)
     yield from map(AddressMaps(log).locate, waiting)
+
+
+def _has_waited_enough(waiting: Sequence[Samples]) -> bool:
+    last_ns = waiting[0].time_ns.max()
+    later_blocks = sum(bool(block.time_ns.min() > last_ns) for block in waiting)
+    return later_blocks >= _LATER_BLOCKS or len(waiting) > _MOST_WAITING_BLOCKS

@@ -23,7 +23,7 @@ from construct import (
     this,
 )
 
-from pyagent.wire.data.packed import CSTR, P32, P64, STR, Repeated, Tagged, pack
+from pyagent.wire.data.packed import CSTR, MAX_PACKED_BYTES, P32, P64, STR, Repeated, Tagged, pack
 from pyagent.wire.data.perf import Attr
 from pyagent.wire.errors import WireError
 
@@ -150,6 +150,22 @@ def build_frame(kind: int, fields: Any) -> bytes:
 
 # Frames of bulk data keep it away from construct, whose cyclic contexts would hold each copy until the next collection.
 COUNTERS_HEAD = build_frame(Frame.BLOCK_COUNTER, {"core": 0, "pairs": b""})
+
+
+_BULK_FRAMES = (Frame.BLOCK_COUNTER, Frame.EXTERNAL, Frame.PERF_DATA)
+
+
+def split_bulk_frame(frame: bytes) -> tuple[int, int, bytes] | None:
+    """Its type; its core, stream or CPU; and its data. None for a frame of another type."""
+    if not frame or frame[0] not in _BULK_FRAMES:
+        return None
+    head = io.BytesIO(frame[1 : 1 + MAX_PACKED_BYTES])
+    whose, at = P32._parse(head, None, ""), 1 + head.tell()
+    if frame[0] == Frame.PERF_DATA:
+        at += 4
+        if len(frame) - at != int.from_bytes(frame[at - 4 : at], "little"):
+            raise WireError("a frame of perf data has a wrong size")
+    return frame[0], whose, frame[at:]
 
 
 def counters_frame(pairs: bytes | bytearray) -> bytes:
