@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import clients
+import long_captures
 import main_job
 import polling
 import programs
@@ -20,7 +21,7 @@ import viewing
 from pyagent.terminal.table import table
 
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
-BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS
+BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 
@@ -40,6 +41,7 @@ def main() -> None:
     results = collections.defaultdict(lambda: collections.defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        os.environ["XDG_CACHE_HOME"] = os.path.join(folder, "cache")
         subprocess.run(["cc", "-O1", "-pthread", "-fno-omit-frame-pointer", source, "-o", "workload"], check=True)
         for name in options.names or by_name:
             print(f"running {name}", file=sys.stderr)

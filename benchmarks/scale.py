@@ -5,28 +5,19 @@ import functools
 import re
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from captures import meter_counters, write_capture
-from harness import PYAGENT, cpu_ns, profile, run, serving
+from captures import meter_counters, region_calls, write_capture
+from harness import PYAGENT, command_cost, cpu_ns, profile, run, serving
 from main_job import WORKLOAD
 from polling import file_counters, meter_table, polling_cost
 from programs import chain
 
 from pyagent.wire.catalogue import Counter
-from pyagent.wire.data.packed import pack_all
-from pyagent.wire.programs import annotate
 
 BENCHMARKS = {}
-# A process starts with its parent's peak of memory, so a small one stands between.
-_MEASURE = """import os, sys
-_, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss)
-sys.exit(status != 0)
-"""
 
 Figures = dict[str, float]
 
@@ -43,22 +34,8 @@ def at_both_sizes(usual: int, what: str) -> Callable[[Callable[[int], Figures]],
     return register
 
 
-def _command(name: str, *arguments: object) -> Figures:
-    cpu_s, peak_kib = run([sys.executable, "-c", _MEASURE, PYAGENT, name, *arguments]).output.split()[-2:]
-    return {f"{name} (CPU ms)": 1e3 * float(cpu_s), f"{name} (peak MB)": int(peak_kib) * 1024 / 1e6}
-
-
 def _report() -> Figures:
-    return _command("report", "x.apc")
-
-
-def _regions(calls: int, names: int, seconds: int) -> bytes:
-    step_ns = seconds * 10**9 // calls
-    bodies = (
-        pack_all((1, call, 1, call * step_ns, step_ns // 2)) + b"rgba\x7f\0step %d" % (call % names)
-        for call in range(calls)
-    )
-    return b"".join(annotate.HEADER.pack(annotate.Annotation.JOB, len(body)) + body for body in bodies)
+    return command_cost("report", "x.apc")
 
 
 def _levels(count: int, unit: str = "") -> list[Counter]:
@@ -73,13 +50,13 @@ def long_capture(seconds: int) -> Figures:
 
 @at_both_sizes(60, "s of 3 meter channels at 10 kHz, with regions")
 def long_metering(seconds: int) -> Figures:
-    write_capture("x.apc", meter_counters(3), seconds, 10_000, _regions(50 * seconds, 2, seconds))
+    write_capture("x.apc", meter_counters(3), seconds, 10_000, region_calls(50 * seconds, 2, seconds))
     return _report()
 
 
 @at_both_sizes(1000, "names of regions, with 4 rails")
 def many_regions(names: int) -> Figures:
-    write_capture("x.apc", _levels(4, "W"), 600, 100, _regions(10 * names, names, 600))
+    write_capture("x.apc", _levels(4, "W"), 600, 100, region_calls(10 * names, names, 600))
     return _report()
 
 
@@ -141,14 +118,14 @@ def large_binary(count: int) -> Figures:
 @at_both_sizes(100_000, "rounds of ping-pong")
 def recording(rounds: int) -> Figures:
     with serving([PYAGENT, "--app", WORKLOAD, "pingpong", rounds]):
-        return _command("record", "localhost", "-o", "x.apc")
+        return command_cost("record", "localhost", "-o", "x.apc")
 
 
 @at_both_sizes(10_000, "lines of tegrastats")
 def long_log(lines: int) -> Figures:
     line = "RAM 2448/7620MB (lfb 1x4MB) CPU [3%@729,9%@729] EMC_FREQ 1%@2133 GR3D_FREQ 9%@[305] cpu@43.5C gpu@41.5C"
     Path("log.txt").write_text(f"{line} VDD_IN 4500mW/4400mW VDD_SOC 1400mW/1400mW\n" * lines)
-    return _command("explain", "log.txt")
+    return command_cost("explain", "log.txt")
 
 
 @at_both_sizes(100_000, "rows of a meter's CSV")

@@ -2,6 +2,7 @@
  *   workload spin MILLIONS     arithmetic, three calls deep
  *   workload pingpong ROUNDS   two processes on one core pass a byte through pipes: two switches a round
  *   workload maze MILLIONS     arithmetic at the end of ever different call stacks, 24 deep
+ *   workload faults THOUSANDS  page faults at the end of 4,096 different call stacks, 12 deep
  *   workload threads COUNT     that many threads, which each do a little ten times a second, for 5 s
  */
 #define _GNU_SOURCE
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,13 +31,28 @@ APART static void spin(long millions) {
         churn(1000000);
 }
 
+APART static void compute(void) { churn(10000); }
+
+APART static void fault(void) {
+    enum { PAGE = 4096, PAGES = 256 };
+    static char *pages;
+    static long next;
+    if (!pages)
+        pages = mmap(NULL, PAGE * PAGES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (next % PAGES == 0)
+        madvise(pages, PAGE * PAGES, MADV_DONTNEED);
+    churn(2000);
+    pages[next++ % PAGES * PAGE] = 1;
+}
+
+static void (*at_the_end)(void) = compute;
 static void right(int depth, unsigned long turns);
 APART static void left(int depth, unsigned long turns) {
-    depth ? (turns & 1 ? left : right)(depth - 1, turns >> 1) : churn(10000);
+    depth ? (turns & 1 ? left : right)(depth - 1, turns >> 1) : at_the_end();
     sink += 1;
 }
 APART static void right(int depth, unsigned long turns) {
-    depth ? (turns & 1 ? left : right)(depth - 1, turns >> 1) : churn(10000);
+    depth ? (turns & 1 ? left : right)(depth - 1, turns >> 1) : at_the_end();
     sink += 2;
 }
 
@@ -71,6 +88,9 @@ int main(int argc, char **argv) {
         pingpong(amount);
     else if (!strcmp(argv[1], "threads"))
         threads(amount, 5000);
+    else if (!strcmp(argv[1], "faults"))
+        for (at_the_end = fault, amount *= 1000; amount--;)
+            left(12, sink >> 20);
     else
         for (long walk = 0; walk < amount * 100; walk++)
             left(24, sink >> 20);

@@ -9,6 +9,7 @@ from pyagent.apc.folder import CAPTURED, EVENTS
 from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.wire.catalogue import DAQ_KIND, KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, Counter, build_events
 from pyagent.wire.data.frames import TIME_KEY, Frame, build_frame, counters_frame
+from pyagent.wire.data.packed import pack_all
 from pyagent.wire.data.words import pack_words
 from pyagent.wire.programs import annotate
 from pyagent.wire.stream import Message, Response
@@ -17,6 +18,7 @@ from pyagent.wire.xml.configuration import Choice
 from pyagent.wire.xml.session import Session
 
 METER_HZ, SPIKE_W = 10_000, 9.5
+_FRAME_BYTES = 1 << 18
 
 
 def meter_counters(channels):
@@ -26,6 +28,16 @@ def meter_counters(channels):
         for channel in range(channels)
         for name, unit in {"power": "W", "voltage": "V", "current": "A"}.items()
     ]
+
+
+def region_calls(calls, names, seconds):
+    """Evenly spaced, each half as long as its step, under so many names in turn."""
+    step_ns = seconds * 10**9 // calls
+    bodies = (
+        pack_all((1, call, 1, call * step_ns, step_ns // 2)) + b"rgba\x7f\0step %d" % (call % names)
+        for call in range(calls)
+    )
+    return b"".join(annotate.HEADER.pack(annotate.Annotation.JOB, len(body)) + body for body in bodies)
 
 
 def write_capture(path, counters, seconds, rate_hz=METER_HZ, regions=b"", spike_s=-1):
@@ -45,5 +57,7 @@ def write_capture(path, counters, seconds, rate_hz=METER_HZ, regions=b"", spike_
             writer.write([Message(Response.DATA, counters_frame(pack_words(rows.tobytes())))])
             if counters[0].attributes:
                 writer.note({**clock, "knots": [(start_ns, start_ns)]})
-        stream = {"stream": 0, "data": annotate.GREETING.pack(b"ANNOTATE 5\n", 1, 1, 0) + regions}
-        writer.write([Message(Response.DATA, build_frame(Frame.EXTERNAL, stream))])
+        stream = annotate.GREETING.pack(b"ANNOTATE 5\n", 1, 1, 0) + regions
+        for at in range(0, len(stream), _FRAME_BYTES):
+            frame = build_frame(Frame.EXTERNAL, {"stream": 0, "data": stream[at : at + _FRAME_BYTES]})
+            writer.write([Message(Response.DATA, frame)])
