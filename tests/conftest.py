@@ -24,8 +24,9 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
+def _in_an_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in ("SUDO_UID", "SUDO_GID", "SSH_CONNECTION"):
         monkeypatch.delenv(name, raising=False)
 

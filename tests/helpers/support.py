@@ -72,6 +72,15 @@ def by_name(entries):
     return {entry["name"]: entry for entry in entries}
 
 
+def approximately(value):
+    """Like `pytest.approx`, for all the fractions in a report."""
+    if isinstance(value, dict):
+        return {key: approximately(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(approximately, value))
+    return pytest.approx(value, rel=1e-6, abs=1e-12) if isinstance(value, float) else value
+
+
 def share(summary, function, column="self"):
     return by_name(summary["functions"]).get(function, {column: 0})[column] / summary["samples"]
 

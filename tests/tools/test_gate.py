@@ -1,12 +1,17 @@
 """`report --fail-if`."""
 
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from support import DATA, capture, failure, pyagent
+from support import DATA, PYAGENT, ROOT, capture, failure, pyagent
+
+from pyagent.wire.losses import LOSSES
 
 GOLDEN = DATA / "gatord/app.apc"  # its region "step" takes 100 ms, four times
+RICH = DATA / "format-1-inferences.apc"
 
 
 @pytest.mark.parametrize(
@@ -53,3 +58,89 @@ def test_a_capture_cut_short_fails_the_gate():
 def test_a_program_that_the_time_limit_ended_has_not_failed():
     capture("-t", 0.1, "--app", "sleep", 60)
     assert "SIGTERM" in pyagent("report", "x.apc", "--fail-if", "samples < 0").stdout
+
+
+def with_notes(source, *added):
+    shutil.copytree(source, "x.apc")
+    with open("x.apc/pyagent.jsonl", "a") as journal:
+        journal.writelines(json.dumps(note) + "\n" for note in added)
+
+
+def verdict(condition):
+    done = subprocess.run([PYAGENT, "report", "x.apc", "--fail-if", condition], capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (bool(done.stderr), False)
+    return done.stderr
+
+
+def test_every_cause_of_loss_is_0_in_a_clean_capture():
+    pyagent("report", GOLDEN, "--fail-if", " or ".join(f"lost.{cause} > 0" for cause in LOSSES))
+    manual = (ROOT / "docs/json.md").read_text()
+    assert [cause for cause in LOSSES if f"`{cause}`" not in manual] == []
+
+
+FIGURES = {
+    "cpu": "cpu_time_s",
+    "samples": "functions[0].self",
+    "region": "regions.predict.p50_s",
+    "region's cores": "regions.predict.cores_busy",
+    "region's meter": "regions.predict.energy_j.power_daq0",
+    "network": "networks.p50_s",
+    "layer": "networks.layers.a.mean_s",
+    "level": "counters.Linux_meminfo_memfree.min",
+    "total": "counters.Linux_net_rx.total",
+    "meter": "counters.power_daq0.energy_j",
+    "own counter": "counters.queue.max",
+    "duration": "duration_s",
+}
+
+
+@pytest.mark.parametrize(
+    ("cause", "doubted"),
+    [
+        ("missed_ticks", {"level"}),  # the capture itself has one
+        ("perf_records", {"cpu", "samples", "region's cores"}),
+        ("annotations", {"region", "region's cores", "region's meter", "own counter"}),
+        ("armnn_inferences", {"network", "layer"}),
+        ("daq_samples", {"meter", "region's meter"}),
+        ("of_a_later_version", FIGURES.keys() - {"duration"}),
+    ],
+)
+def test_a_figure_that_a_loss_may_have_changed_cannot_pass(cause, doubted):
+    with_notes(RICH, {"type": "lost", "cause": cause, "count": 7})
+    flags = [word for figure in FIGURES.values() for word in ("--fail-if", f"{figure} < -1")]
+    message = failure("report", "x.apc", *flags)
+    assert {name for name, figure in FIGURES.items() if f"{figure} reads" in message} == doubted | {"level"}
+    assert message.count("cannot be checked") == len(doubted | {"level"})
+
+
+def test_a_counter_with_a_gap_cannot_pass():
+    with_notes(RICH, {"type": "gap", "counter": "Linux_net_rx", "start_ns": 10**9, "reason": "unplugged"})
+    assert "has a gap (unplugged)" in verdict("counters.Linux_net_rx.total > 1e12")
+    assert not verdict("counters.Linux_net_tx.total > 1e12")
+
+
+@pytest.mark.parametrize(
+    ("note", "message"),
+    [
+        ({"type": "ended_early", "cause": "the disk is full"}, "capture ended early: the disk is full"),
+        ({"type": "joined", "time_ns": 1, "lost": {}}, "lacks its start"),
+    ],
+)
+def test_a_run_that_is_not_whole_fails_also_as_the_baseline(note, message):
+    with_notes(RICH, note)
+    assert message in verdict("duration_s < 0")
+    assert "the baseline's capture" in failure("report", RICH, "--baseline", "x.apc", "--fail-if", "duration_s < 0")
+
+
+def test_a_program_that_crashes_as_it_is_ended_has_failed():
+    capture("-t", 0.3, "--app", "sh", "-c", "ulimit -c 0; trap 'kill -SEGV $$' TERM; while :; do sleep 0.05; done")
+    assert "SIGSEGV" in verdict("duration_s < 0")
+
+
+def test_cpu_time_is_right_and_does_not_pass_when_most_records_are_lost(work):
+    script = f"kill -STOP $PPID; {work} pingpong 30000 account truth; kill -CONT $PPID"
+    summary = capture("-Z", 1, "--app", "sh", "-c", script)
+    assert summary["lost"]["perf_records"] > 50_000
+    assert summary["cpu_time_s"] == pytest.approx(float(Path("truth").read_text().split()[0]), rel=0.03, abs=0.06)
+    assert any("the threads account for only" in warning for warning in summary["warnings"])
+    assert "perf records" in verdict("threads[0].cpu_time_s > 100")

@@ -1,0 +1,142 @@
+"""Figures of the report that must belong to the right thread, the right name and the right time."""
+
+import os
+import pty
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import DATA, PYAGENT, by_name, capture, events_file, pyagent, report, wait_for_data
+
+from pyagent.apc import load
+from pyagent.terminal import progress
+from pyagent.terminal.units import in_units
+from pyagent.wire.data.frames import Frame, build_frame
+
+GOLDEN = DATA / "gatord/app.apc"
+
+
+def python(code):
+    return "--app", sys.executable, "-c", f"import os, time\nfrom pyagent.tools.annotate import *\n{code}"
+
+
+def test_a_sleeping_region_is_not_given_the_work_of_another_thread(root):
+    code = """
+import hashlib, threading
+data, done = bytes(1 << 22), False
+def infer():
+    while not done:
+        with region("infer"): hashlib.md5(data)
+(thread := threading.Thread(target=infer)).start()
+for _ in range(5):
+    with region("wait_for_frame"): time.sleep(0.1)
+done = True
+"""
+    regions = by_name(capture(*python(code))["regions"])
+    waiting, working = regions["wait_for_frame"], regions["infer"]
+    assert waiting["samples"] < 10 and waiting["other_samples"] > 50 and not waiting["remarks"]
+    assert waiting["other_functions"][0]["module"] == working["functions"][0]["module"]
+    assert working["samples"] >= 0.9 * waiting["other_samples"]
+    lines = pyagent("report", "x.apc").stdout.partition("Inside wait_for_frame")[2].splitlines()
+    assert "in its own thread" in lines[0] and lines[1].startswith("  Meanwhile, in other threads")
+
+
+def test_a_thread_has_the_name_that_it_had_at_the_time(root, work):
+    shutil.copy(work, "second")
+    code = "while time.process_time() < 0.3: pass\nos.execv('second', ['second', 'burn', '200'])"
+    summary = capture("--app", sys.executable, "-c", f"import os, time\n{code}")
+    second, first = sorted(summary["threads"], key=lambda each: each["name"] != "second")
+    assert (first["name"], first["tid"]) == (Path(sys.executable).name, second["tid"])
+    assert (first["cpu_time_s"], second["cpu_time_s"]) == pytest.approx((0.3, 0.2), abs=0.04)
+    stacks = load("x.apc").table("stack")
+    assert {thread for thread, stack in zip(stacks["thread"], stacks["stack"], strict=True) if "burn" in stack} == {
+        "second"
+    }
+    assert stacks["samples"][stacks["thread"] == first["name"]].sum() == first["samples"]
+    slices = load("x.apc").table("thread")
+    assert slices["duration_s"][slices["name"] == "second"].sum() == pytest.approx(0.2, abs=0.04)
+
+
+def test_the_moment_between_fork_and_exec_gets_no_row(root):
+    names = [each["name"] for each in capture("--app", "sh", "-c", "/bin/true; /bin/true; :")["threads"]]
+    assert sorted(names) == ["sh", "true", "true"]
+
+
+def test_power_that_a_program_sets_holds_from_each_value_to_the_next(root):
+    code = """
+time.sleep(0.4)
+for watts in (2, 6, 0):
+    print(time.clock_gettime(time.CLOCK_MONOTONIC_RAW))
+    counter("rail", watts, "W")
+    time.sleep(0.2 if watts else 0.4)
+"""
+    first, second, last = map(float, pyagent("-o", "x.apc", *python(code)).stdout.split())
+    rail = by_name(report()["counters"])["rail"]
+    assert rail["covered_s"] == pytest.approx(last - first, abs=0.02)
+    assert rail["energy_j"] == pytest.approx(2 * (second - first) + 6 * (last - second), abs=0.1)
+
+
+def test_the_time_for_which_the_agent_stood_still_has_no_energy(spawn):
+    Path("sensor").write_text("2")
+    events = events_file('<event counter="filesystem_rail" path="sensor" class="absolute" units="W"/>')
+    agent = spawn(PYAGENT, "-o", "x.apc", "-E", events, "--poll-rate", 100, "-t", 2.5, "--app", "sleep", 60)
+    wait_for_data(size=0)
+    time.sleep(0.7)
+    agent.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    agent.send_signal(signal.SIGCONT)
+    assert agent.wait(30) == 0
+    summary, times = report(), (table := load("x.apc").table("counter"))["time_s"][table["name"] == "filesystem_rail"]
+    rail = by_name(summary["counters"])["filesystem_rail"]
+    assert 0.5 < rail["covered_s"] < summary["duration_s"] - 0.95
+    assert rail["energy_j"] == pytest.approx(2 * rail["covered_s"])
+    stall = (times[1:] - times[:-1]).argmax()
+    inside = report("x.apc", "--from", times[stall] + 0.1, "--to", times[stall + 1] - 0.1)
+    assert by_name(inside["counters"])["filesystem_rail"]["energy_j"] is None
+
+
+def test_frames_of_gatord_that_are_not_read_are_named():
+    shutil.copytree(GOLDEN, "x.apc")
+    frames = [build_frame(Frame.PERF_AUX, {"cpu": 0, "offset": 0, "data": b"SPE"})] * 3
+    frames += [build_frame(Frame.EXTERNAL, {"stream": 90, "data": data}) for data in (b"FTRACE 2\n", b"page", b"page")]
+    frames.append(bytes([60]) + b"of a later gatord")
+    with open("x.apc/0000000000", "ab") as file:
+        file.writelines(struct.pack("<I", len(frame)) + frame for frame in frames)
+    lost = {cause: count for cause, count in report()["lost"].items() if count}
+    assert lost == {"unread_spe_frames": 3, "unread_ftrace_frames": 2, "unread_frames": 1}
+    assert "3 unread spe frames" in pyagent("report", "x.apc", "--fail-if", "samples < 0").stdout
+
+
+def test_time_in_an_unnamed_kernel_names_the_flag():
+    assert "[kernel]" in next(
+        line for line in pyagent("report", DATA / "format-1.apc").stdout.splitlines() if "-k no" in line
+    )
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(0.0021, "2.1 ms"), (950, "950 s"), (1000, "16 min 40 s"), (3600, "1 h 0 min"), (9e4, "25 h 0 min")],
+)
+def test_long_times_are_in_minutes_and_hours(seconds, text):
+    assert in_units(seconds, "s") == text
+
+
+@pytest.mark.parametrize("command", [["report"], ["export", "--format", "csv", "-o", "out"]])
+def test_progress_shows_only_on_a_terminal_and_only_after_a_while(command):
+    def said(quiet_s, on_terminal):
+        ours, theirs = pty.openpty() if on_terminal else os.pipe()
+        code = f"import {progress.__name__} as p, pyagent.tools.main as m; p._QUIET_S = {quiet_s}; m.main()"
+        subprocess.run(
+            [sys.executable, "-c", code, *command, GOLDEN], stdout=subprocess.DEVNULL, stderr=theirs, check=True
+        )
+        os.write(theirs, b"|")
+        with open(ours, "rb", buffering=0) as heard, open(theirs):
+            return heard.read(4096).decode()
+
+    assert "decoding app.apc: 0%" in (shown := said(0, True)) and shown.endswith(" \r|")
+    assert said(0, False) == said(600, True) == "|"
