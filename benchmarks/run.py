@@ -16,12 +16,14 @@ import main_job
 import polling
 import programs
 import scale
+import vendor_logs
 import viewing
 
 from pyagent.terminal.table import table
 
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
+BENCHMARKS |= vendor_logs.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 

@@ -121,13 +121,6 @@ def recording(rounds: int) -> Figures:
         return command_cost("record", "localhost", "-o", "x.apc")
 
 
-@at_both_sizes(10_000, "lines of tegrastats")
-def long_log(lines: int) -> Figures:
-    line = "RAM 2448/7620MB (lfb 1x4MB) CPU [3%@729,9%@729] EMC_FREQ 1%@2133 GR3D_FREQ 9%@[305] cpu@43.5C gpu@41.5C"
-    Path("log.txt").write_text(f"{line} VDD_IN 4500mW/4400mW VDD_SOC 1400mW/1400mW\n" * lines)
-    return command_cost("explain", "log.txt")
-
-
 @at_both_sizes(100_000, "rows of a meter's CSV")
 def long_replay(rows: int) -> Figures:
     with serving(meter_table(rows)) as server:

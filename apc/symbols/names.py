@@ -105,10 +105,11 @@ class Names:
         # A build id proves a file anywhere. An inode or a process id means something only where it was captured.
         if not tables and (file.build_id or facts.host == socket.gethostname()):
             from pyagent.apc.symbols.local import local_functions
+            from pyagent.apc.symbols.perf_maps import unseen_process
 
-            tables.append(
-                _Table(local_functions(file, self._sampled_offsets[file], facts.start_unix_ns + facts.last_ns, [""]))
-            )
+            end_unix_ns = facts.start_unix_ns + facts.last_ns
+            process = unseen_process(facts.start_unix_ns, end_unix_ns)
+            tables.append(_Table(local_functions(file, self._sampled_offsets[file], end_unix_ns, [""], process)))
         if self._folder:
             unnamed = np.array(self._sampled_offsets[file], np.uint64)
             unnamed = unnamed[tables[0].find(unnamed) == 0] if tables else unnamed

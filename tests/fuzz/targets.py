@@ -113,7 +113,7 @@ def live(pieces):
 
 
 def _strict_json(value):
-    json.dumps(value, allow_nan=False)
+    json.dumps(value, allow_nan=False, default=list)
     return value
 
 

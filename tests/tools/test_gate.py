@@ -138,7 +138,8 @@ def test_a_program_that_crashes_as_it_is_ended_has_failed():
 
 
 def test_cpu_time_is_right_and_does_not_pass_when_most_records_are_lost(work):
-    script = f"kill -STOP $PPID; {work} pingpong 30000 account truth; kill -CONT $PPID"
+    script = "agent=$(cut -d' ' -f4 /proc/$PPID/stat); kill -STOP $agent; "
+    script += f"{work} pingpong 30000 account truth; kill -CONT $agent"
     summary = capture("-Z", 1, "--app", "sh", "-c", script)
     assert summary["lost"]["perf_records"] > 50_000
     assert summary["cpu_time_s"] == pytest.approx(float(Path("truth").read_text().split()[0]), rel=0.03, abs=0.06)
