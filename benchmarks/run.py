@@ -13,6 +13,7 @@ from pathlib import Path
 import clients
 import long_captures
 import main_job
+import meter_logs
 import polling
 import programs
 import scale
@@ -23,7 +24,7 @@ from pyagent.terminal.table import table
 
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
-BENCHMARKS |= vendor_logs.BENCHMARKS
+BENCHMARKS |= vendor_logs.BENCHMARKS | meter_logs.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 
