@@ -10,7 +10,7 @@ import pytest
 import roots
 from support import by_name, require_program, with_mounts
 
-from pyagent.tools.main import _HOST_COMMANDS
+from pyagent.tools.main import HOST_COMMANDS
 
 ENABLED = "etc/systemd/system/multi-user.target.wants/pyagent.service"
 
@@ -123,7 +123,7 @@ def test_mnist_runs_on_the_suggested_packages(system):
 
 def test_the_man_page_has_every_flag(installed):
     page = installed.run("zcat /usr/share/man/man1/pyagent.1.gz").replace("\\-", "-")
-    for command in ("", *_HOST_COMMANDS):
+    for command in ("", *HOST_COMMANDS):
         flags = set(re.findall(r"(?m)^  (?:-\w.*?, )?(--[\w-]+)", installed.run(f"pyagent {command} --help")))
         assert "--help" in flags
         section = page.partition(f".SH PYAGENT {command.upper()}" if command else ".SH DESCRIPTION")[2].split(".SH")[0]
