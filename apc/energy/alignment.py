@@ -16,6 +16,7 @@ from pyagent.wire.data.words import Words
 # Edges are sought in a bounded part of the capture, which is the same whatever range is selected.
 _MOST_SAMPLES, _MOST_CALLS, _MOST_BLOCKS = 1 << 18, 5000, 32
 _LEAD_IN_NS = 100_000_000
+_EXACT_SAMPLES = 2.5  # no other channel will do much better
 
 
 def align_meter(capture: Capture) -> Capture:
@@ -56,12 +57,15 @@ def _shifts(capture: Capture, keys: list[int], most_ns: int) -> Iterator[Shift]:
     for key in keys if calls.count else ():
         margin_ns = 2 * most_ns + _LEAD_IN_NS
         first_ns = int(calls.start_ns[0]) - margin_ns
-        longest_ns = round(_MOST_SAMPLES * (capture.usual_spacing_ns(key) or 0))
+        period_ns = capture.usual_spacing_ns(key) or 0
+        longest_ns = round(_MOST_SAMPLES * period_ns)
         part = capture.between(first_ns, min(int(calls.end_ns[-1]) + margin_ns, first_ns + longest_ns))
         if blocks := [series for _, series in part.values([key])]:
             power = joined(blocks)
             if shift := shift_by_edges(power.time_ns, power.value.astype(float), calls, most_ns):
                 yield shift
+                if shift.uncertainty_ns <= _EXACT_SAMPLES * period_ns:
+                    return
 
 
 def _first_calls(capture: Capture) -> Spans:

@@ -1,5 +1,6 @@
 """Joules for each call of a region, inference or layer, or the reason why there is no honest figure."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
@@ -55,10 +56,10 @@ def _rails(capture: Capture) -> Iterator[tuple[int, Rail]]:
     whole, launched_ns = capture.whole(), capture.journal.launched_ns
     for key, counter in capture.counters.items():
         misaligned_ns = 1e9 * capture.alignments[key].uncertainty_s if key in capture.alignments else 0
-        if counter.is_rail and (sensor := survey(counter, whole.stretches(key), misaligned_ns)):
-            # The range goes on past the launch, so that no reading from after it is cut to look like one from before.
-            before = whole.between(0, launched_ns + round(sensor.spacing_ns)).stretches(key)
-            yield key, Rail(counter.name, sensor, idle_level(before, sensor, _SETTLING_NS, launched_ns))
+        if counter.is_rail:
+            first, before_launch = itertools.tee(whole.stretches(key))
+            if sensor := survey(counter, first, misaligned_ns):
+                yield key, Rail(counter.name, sensor, idle_level(before_launch, sensor, _SETTLING_NS, launched_ns))
 
 
 def _energy(group: CallGroup, figures: dict[str, Figure], remarks: list[str]) -> Energy:

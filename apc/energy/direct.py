@@ -92,7 +92,7 @@ class Tallies:
 
     def add(self, batch: Batch) -> None:
         for total, (group, term) in zip(self._sums, _terms(batch, self._sensor), strict=True):
-            total += np.bincount(group, term, len(total))
+            total += np.bincount(group.astype(np.intp, copy=False), term, len(total))
 
     def of(self, group: int) -> Tally:
         return Tally(*self._sums[:, group].tolist())

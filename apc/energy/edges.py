@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.decode.columns import Floats
+from pyagent.apc.decode.columns import Floats, sums_by
 from pyagent.apc.model.spans import Spans
 from pyagent.wire.data.words import Words
 
@@ -34,8 +34,8 @@ def shift_by_edges(time_ns: Words, watts: Floats, calls: Spans, most_ns: float) 
         return None
     level = np.interp(time_ns[0] + period_ns * np.arange(count), time_ns, watts)
     # Each edge counts at the first sample after it.
-    samples = [np.ceil((edges_ns - time_ns[0]) / period_ns).astype(np.int64) for edges_ns in calls]
-    starts, ends = (np.bincount(each[(each >= 0) & (each < count)], minlength=count).astype(float) for each in samples)
+    samples = [np.ceil((edges_ns - time_ns[0]) / period_ns) for edges_ns in calls]
+    starts, ends = (sums_by(each[(each >= 0) & (each < count)], groups=count).astype(float) for each in samples)
     usual_samples = np.median(calls.lengths_ns) / period_ns
     for width in (width for width in _WIDTHS if width <= max(usual_samples / 2, 1) and width < reach):
         sums = np.pad(level, (width + 1, width - 1), "edge").cumsum()

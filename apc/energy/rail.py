@@ -42,6 +42,8 @@ def idle_level(blocks: Iterable[Stretches], sensor: Sensor, start_ns: int, end_n
     for block in blocks:
         watts = block.value[(block.end_ns - sensor.window_ns >= start_ns) & (sensor.reflected(block)[1] <= end_ns)]
         count, total, squares = count + len(watts), total + float(watts.sum()), squares + float(watts @ watts)
+        if block.end_ns[-1] >= end_ns:
+            break
     if count < _FEWEST_IDLE_READINGS:
         return None
     return Estimate(

@@ -16,6 +16,7 @@ _READ_NS = 250_000  # by which a read may come after its time stamp
 _CLOCK_ERROR = 1.05  # of a sensor's own oscillator
 _COARSEST_STEP = 0.03  # of the highest reading: a larger jump is the workload's, and not the converter's
 _FEWEST_LEVELS = 8  # that show a real sensor, whose noise changes almost every new value
+_LEAST_SINGLE = 0.4  # of such a sensor's values last for just one update
 _QUARTILE_OF_DIFFERENCES = 0.45  # of two normal readings, in standard deviations
 
 
@@ -101,5 +102,6 @@ def _readings_per_update(watts: Floats) -> float:
     if len(np.unique(watts)) < _FEWEST_LEVELS or not len(repeats):
         return 0
     fewest = np.quantile(repeats, 0.1)
-    # Longer stretches are those in which an update happened to bring the same value.
-    return float(repeats[repeats <= fewest + 1].mean()) if fewest >= 2 else 0
+    # Where an update brings the same value the repeats go on, but where they mostly do, they are the workload's.
+    are_single = repeats <= fewest + 1
+    return float(repeats[are_single].mean()) if fewest >= 2 and are_single.mean() >= _LEAST_SINGLE else 0

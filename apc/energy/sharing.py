@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.decode.columns import Floats, Mask, is_sorted, pid_of, rows_by_value, tid_of, where
+from pyagent.apc.decode.columns import Floats, Mask, is_sorted, pid_of, rows_by_value, sums_by, tid_of, where
 from pyagent.apc.energy.runs import instants_in
 from pyagent.apc.model.calls import CallGroup
 from pyagent.apc.model.capture import Capture
@@ -33,7 +33,7 @@ class _Moments(NamedTuple):
 
     def means(self, values: Floats | Mask) -> Floats:
         """For each group."""
-        return np.asarray(np.bincount(self.group, values) / np.bincount(self.group))
+        return np.asarray(np.bincount(self.group.astype(np.intp), values) / sums_by(self.group))
 
 
 def remarks_on_sharing(capture: Capture, groups: Sequence[CallGroup]) -> list[list[str]]:
@@ -73,9 +73,9 @@ def _other_calls(others: Sequence[CallGroup], groups: Sequence[CallGroup], momen
         is_shared = (
             open_calls > (is_own | (near.group == place)) if len(other.tasks) > 1 else (open_calls > 0) & ~is_own
         )
-        count = np.bincount(near.group, is_shared, len(groups))
+        count = sums_by(near.group, is_shared, len(groups))
         names[count > most], most = other.name, np.maximum(most, count)
-    for group, name, share in zip(groups, names, most / np.bincount(moments.group), strict=True):
+    for group, name, share in zip(groups, names, most / sums_by(moments.group), strict=True):
         if share < _NOTABLE_SHARE:
             yield ""
         elif name == group.name:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pyagent.apc.decode.columns import Floats
+from pyagent.apc.decode.columns import Floats, sums_by
 from pyagent.apc.energy.direct import run_watts
 from pyagent.apc.energy.runs import Batch, chunks
 from pyagent.apc.model.spans import Spans
@@ -26,7 +26,7 @@ class SingleCalls:
     def add(self, batch: Batch) -> None:
         batch = batch.where(self._first[batch.group + 1] > self._first[batch.group])
         self._watts[self._first[batch.group] + batch.row] = run_watts(batch)
-        self._resolved += np.bincount(batch.group, batch.pure[0] > 0, len(self._resolved))
+        self._resolved += sums_by(batch.group, batch.pure[0] > 0, len(self._resolved))
 
     def watts(self, group: int) -> NDArray[np.float32] | None:
         """NaN for a call without readings. None if too few calls had a reading of their own."""
