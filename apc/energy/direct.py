@@ -128,7 +128,7 @@ def _terms(batch: Batch, sensor: Sensor) -> Iterator[tuple[Words, Floats | Words
 
 
 def estimate(tally: Tally, sensor: Sensor, levels: Levels, in_step: float) -> Estimate | None:
-    if not tally.measured_ns:
+    if min(tally.measured_ns, tally.busy_ns) <= 0:
         return None
     measured_w, short_w = tally.measured_nj / tally.measured_ns, tally.short_nj / max(tally.short_ns, 1)
     usual_w = tally.run_watts / tally.runs

@@ -164,7 +164,7 @@ class Rail(NamedTuple):
         )
 
     def _how_made(self, count: int, tally: Tally, is_long: bool, is_fitted: bool) -> Iterator[str]:
-        if is_fitted:
+        if is_fitted and not is_long:
             yield f"{count:,} calls pooled in a fit, as {self.name} is too slow for one"
         elif not is_long or tally.skipped_ns > (1 - LEAST_RESOLVED) * tally.busy_ns:
             yield f"{count:,} calls pooled, as {self.name} is too slow for one"

@@ -94,11 +94,16 @@ def _other_programs(capture: Capture, moments: _Moments) -> Iterator[str]:
         order = some_time_ns.argsort()
         own_cores[order] = _on_cpus(capture, where(moments._replace(time_ns=some_time_ns), order))[1]
     others = moments.means(np.where(np.isnan(all_cores), 0, all_cores - own_cores))
-    is_known = has_slices | (capture.facts.slice_endings > 0)
-    for cores, running in zip(others * is_known, moments.means(is_running), strict=True):
-        ran = f", and the caller ran for {100 * running:.0f} % of it" * bool(running < _ALWAYS_RUNNING)
-        remark = f"Other programs kept {cores:.1f} cores busy in that time{ran}. Their energy is included."
-        yield remark if cores >= _NOTABLE_CORES else ""
+    sees_others = bool(load) or capture.facts.system_wide
+    for cores, running, is_seen in zip(others, moments.means(is_running), has_slices, strict=True):
+        ran = f"the caller ran for {100 * running:.0f} % of it" * bool(running < _ALWAYS_RUNNING)
+        if cores >= _NOTABLE_CORES and (is_seen or capture.facts.slice_endings):
+            busy = f"Other programs kept {cores:.1f} cores busy in that time"
+            yield f"{', and '.join(filter(None, (busy, ran)))}. Their energy is included."
+        elif ran and is_seen and not sees_others:
+            yield f"All that ran in that time is included, and {ran}."
+        else:
+            yield ""
 
 
 def _on_cpus(capture: Capture, moments: _Moments) -> tuple[Mask, Floats, Floats]:

@@ -183,17 +183,19 @@ def test_a_short_region_beside_a_wait_for_an_accelerator():
     assert regions["npu"]["energy_j"]["power_ina226"]
 
 
-def test_a_call_on_a_contended_core(meter):
+@pytest.mark.parametrize("counters", [(), ("-C", RAIL)], ids=["with the cores' load", "without"])
+def test_a_call_on_a_contended_core(meter, counters):
     meter()
     on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c"]
     with subprocess.Popen([*on_one_core, "while True: pass"]) as rival:
         try:
-            (region,) = capture("--daq", "localhost", "--app", *on_one_core, CALLS, 0)["regions"]
+            (region,) = capture("--daq", "localhost", *counters, "--app", *on_one_core, CALLS, 0)["regions"]
         finally:
             rival.kill()
     true_j = ACTIVE_W * np.diff(np.fromfile("edges", np.int64).reshape(-1, 2))[:, 0] / 1e9
     assert region["energy_j"][RAIL] == pytest.approx(true_j.mean(), rel=0.03)
     assert region["energy_p50_j"][RAIL] == pytest.approx(np.median(true_j), rel=0.1)
     assert region["energy_spread_j"][RAIL] == pytest.approx(true_j.std(), rel=0.1)
-    (ran_percent,) = re.findall(r"Other programs kept .* the caller ran for (\d+) %", region["energy_remarks"][0])
+    (ran_percent,) = re.findall(r"the caller ran for (\d+) %", region["energy_remarks"][0])
+    assert counters or "Other programs kept" in region["energy_remarks"][0]
     assert 5 <= int(ran_percent) <= 65
