@@ -21,7 +21,7 @@ from pyagent.wire.data.words import Words
 MOST_GROUPS, MOST_CALLS, MOST_READINGS = 12, 200_000, 1 << 13
 
 _SLICES = 8  # of the time that a reading may reflect
-_FEWEST_READINGS = 50  # near the calls
+_FEWEST_READINGS, _MOST_NEAR = 50, 1500  # near the calls
 _FEWEST_CALLS = 20
 _CLUSTERS = 24  # of neighbouring readings, whose errors may go together
 _SIGMAS = 3
@@ -55,14 +55,7 @@ class Fit:
         latest_ns = latest_ns if sensor.is_meter else readings.end_ns
         self._borders_ns = np.linspace(earliest_ns, latest_ns, _SLICES + 1).astype(np.int64)
         self._expected_response = _ANY_PHASE if sensor.window_ns or sensor.is_meter else _LAST_INSTANT
-        self._shares = np.array([self._shares_of(calls.union()) for calls in groups.values()])
-
-    def _shares_of(self, spans: Spans) -> Floats:
-        """For each reading, the share of the spans in each slice, and then whether each border is in one."""
-        within_ns = np.diff(spans.time_within(self._borders_ns), axis=0)
-        return np.concatenate(
-            [within_ns / np.maximum(np.diff(self._borders_ns, axis=0), 1), spans.contains(self._borders_ns)]
-        )
+        self._shares = np.array([_shares_of(calls.union(), self._borders_ns) for calls in groups.values()])
 
     def estimate(self, key: int) -> Estimate | None:
         calls, sensor, blur_ns = self._groups[key], self._sensor, round(self._sensor.blur_ns)
@@ -71,6 +64,7 @@ class Fit:
         rows = rows[len(rows) // 20 : len(rows) - len(rows) // 20]
         if calls.count < _FEWEST_CALLS or len(rows) < _FEWEST_READINGS + 2 * len(self._groups):
             return None
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_NEAR])
         instants_ns, usual_ns = instants_in(calls, _INSTANTS)[0], max(round(np.median(calls.lengths_ns)), 1)
         inside = np.array([each.contains(instants_ns).mean() for each in self._groups.values()])
         watts, doubt_w = self._with_rivals(calls, usual_ns, rows, inside)
@@ -95,7 +89,7 @@ class Fit:
         blur_ns = round(self._sensor.blur_ns)
         reaches_ns = (min(usual_ns, blur_ns // 4), blur_ns // 2, blur_ns)
         around = [_widened(calls, *sides) for reach_ns in reaches_ns for sides in ((reach_ns, 0), (0, reach_ns))]
-        shares = np.concatenate([shares, [self._shares_of(spans)[:, rows] for spans in around]])
+        shares = np.concatenate([shares, [_shares_of(spans, self._borders_ns[:, rows]) for spans in around]])
         wary = [_solve(response @ shares, watts, np.append(inside, [1] * len(around))) for response in responses]
         likely, warily_likely = _best_of(plain, len(rows)), _best_of(wary, len(rows))
         rivals = [model[response].estimate for response in likely for model in (plain, wary)]
@@ -115,6 +109,12 @@ class Fit:
         beside = [each for each, share in zip(self._groups.values(), inside, strict=True) if share < 0.5]
         is_marked = np.any([each.contains(instants_ns) for each in (calls, *beside)], axis=0)
         return bool(is_marked.mean() >= _NOTHING_UNMARKED) and 2 * runs.count < calls.count
+
+
+def _shares_of(spans: Spans, borders_ns: Words) -> Floats:
+    """For each reading, the share of the spans in each slice, and then whether each border is in one."""
+    within_ns = np.diff(spans.time_within(borders_ns), axis=0)
+    return np.concatenate([within_ns / np.maximum(np.diff(borders_ns, axis=0), 1), spans.contains(borders_ns)])
 
 
 def _widened(calls: Spans, before_ns: int, after_ns: int) -> Spans:

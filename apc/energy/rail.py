@@ -103,16 +103,17 @@ class Rail(NamedTuple):
         figures = self._means(groups, [tallies.of(group) for group in range(len(groups))], are_long, overview)
         for group, (calls, figure) in enumerate(zip(groups, figures, strict=True)):
             watts = singles.watts(alone[group]) if group in alone else None
-            if watts is None and figure.mean and self._is_steady(tallies.of(group)):
+            if watts is None and figure.mean and self._is_steady(tallies.of(group), calls.count):
                 watts = np.ones(calls.count, np.float32)
             if watts is not None and figure.mean is not None:
                 median, spread = median_and_spread(calls, watts, figure.mean)
                 figures[group] = figure._replace(median=median, spread=spread)
         return figures
 
-    def _is_steady(self, tally: Tally) -> bool:
-        """A meter smooths nothing. If it shows one level throughout, each call drew that, however it is lined up."""
-        return self.sensor.is_meter and tally.uneven_w(self.sensor) * tally.pure_ns < _STEADY * tally.pure_nj
+    def _is_steady(self, tally: Tally, count: int) -> bool:
+        """If a meter that is faster than the calls shows one level, each call drew that, however it is lined up."""
+        is_faster = self.sensor.is_meter and tally.busy_ns >= 2 * count * self.sensor.spacing_ns
+        return is_faster and tally.uneven_w(self.sensor) * tally.pure_ns < _STEADY * tally.pure_nj
 
     def _means(
         self, groups: Sequence[Spans], tallies: list[Tally], are_long: list[bool], overview: _Overview
