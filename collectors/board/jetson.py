@@ -23,7 +23,7 @@ def is_input(label: str, all_labels: Sequence[str]) -> bool:
 
 
 def separate_rails(labels: Sequence[str]) -> tuple[str, ...]:
-    """The rails to add up, given those of all INA3221 chips. None unless they are just those of a known module."""
+    """The rails to add up, given those of all INA3221 chips. Empty unless they are just those of a known module."""
     for wiring in _WITHOUT_AN_INPUT:
         if sorted(label for label in labels if label not in wiring.inside) == sorted(wiring.separate):
             return wiring.separate

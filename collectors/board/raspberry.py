@@ -23,7 +23,7 @@ THROTTLE_BITS |= {f"{name}_since_boot": bit + 16 for name, bit in THROTTLE_BITS.
 _MAILBOXES = ("/dev/vcio_gencmd", "/dev/vcio")
 _IOC_PROPERTY = 0xC0006400 | libc.POINTER_BYTES << 16
 _TAG_COMMAND = 0x00030080
-_TEXT_BYTES = 1024
+_TEXT_BYTES = 4096  # as in vcgencmd. The call fails if the answer does not fit, and the PMIC's takes 0.9 KB
 _MESSAGE = struct.Struct(f"=6I{_TEXT_BYTES}sI")  # size, status, tag, room, length, error, text, end
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ from boards import ON_BOARD, listing, means
 from support import DATA, PYAGENT, by_name, capture, pyagent, report, wait_for_data, write_tree
 
 from pyagent.collectors.base import Gap
-from pyagent.collectors.board import kinds
+from pyagent.collectors.board import kinds, raspberry
 
 # The mean of every default counter of accelerators and power, and of some others.
 DEFAULTS = {
@@ -203,6 +204,37 @@ def test_exynos_and_sysmon():
     expected = {"gpu_busy": 42, "gpu_clock": 572e6, "dsp_cdsp_clock": 1171.2e6}
     expected |= {"dsp_cdsp_capacity": 50, "dsp_cdsp_hvx_capacity": 58, "dsp_cdsp_hmx_capacity": 31}
     assert means(capture(*ON_BOARD, "--app", "sleep", 0.1), expected) == expected
+
+
+def test_an_stm32mp15_has_a_gpu_and_no_npu():
+    files = {
+        "sys/kernel/debug/gc/info": "gpu      : 0\nmodel    :  400\n",
+        "sys/kernel/debug/gc/idle": OLD_GALCORE_IDLE,
+    }
+    write_tree("board", {**files, "sys/firmware/devicetree/base/compatible": "st,stm32mp157c-dk2\0st,stm32mp157\0"})
+    counters = by_name(capture(*ON_BOARD, "--app", "sleep", 0.3)["counters"])
+    assert (counters["gpu_awake"]["mean"], "npu_awake" in counters) == (75, False)
+
+
+@pytest.mark.parametrize("has_second", [False, True])
+def test_a_second_compute_dsp_is_offered_only_where_there_is_one(has_second):
+    awake = "Count: 7\nLast Entered At: 100\nLast Exited At: 200\nAccumulated Duration: 90\n"
+    write_tree("board", {"sys/kernel/debug/qcom_stats/cdsp1": awake if has_second else ""})
+    assert ("dsp_cdsp1_awake" in listing()) == has_second
+
+
+def test_the_pis_mailbox_is_asked_as_vcgencmd_asks_it(monkeypatch):
+    def firmware(fd, request, message):
+        assert request == 0xC0006400 | struct.calcsize("P") << 16  # _IOWR(100, 0, char *)
+        assert struct.unpack_from("=6I", message) == (len(message), 0, 0x30080, 4096, 0, 0)
+        assert message[24:] == b"get_throttled".ljust(4096 + 4, b"\0")
+        message[24:42] = b"throttled=0x50001\0"
+
+    monkeypatch.setattr(raspberry.libc, "ioctl", firmware)
+    write_tree("board", {"dev/vcio": ""})
+    sensor = raspberry.firmware_sensor("board", "get_throttled", raspberry.parse_throttled, 1)
+    flags = sensor.parse(sensor.reader.read())
+    assert {name for name in flags if flags[name]} == {"under_voltage", "under_voltage_since_boot", "active_since_boot"}
 
 
 def test_sysmon_of_an_older_driver():

@@ -1,7 +1,6 @@
 """A device's load as the sum over its clients, which DRM and accel drivers show in /proc/PID/fdinfo."""
 
 import collections
-import contextlib
 import os
 import re
 import time
@@ -12,7 +11,7 @@ from pyagent.collectors.board.devices.device import Candidate, Device, driver_of
 from pyagent.collectors.board.kinds import CLIENTS_TIME
 from pyagent.collectors.board.sensor import Sensor
 from pyagent.linux.files import list_folder, read_text
-from pyagent.linux.processes import all_pids
+from pyagent.linux.processes import all_pids, cpu_ns_of
 
 _NODES = {"gpu": "/dev/dri/", "npu": "/dev/accel/"}
 _KNOWN_TO_REPORT = ("adreno", "amdgpu", "i915", "msm", "panfrost", "panthor", "v3d", "xe")
@@ -103,7 +102,7 @@ class _Clients:
 
     def _scan(self) -> None:
         """Looking at every descriptor is slow, and a process that has not run since the last scan has opened none."""
-        cpu_times = {pid: None if self._root else _cpu_time_ns(pid) for pid in all_pids(self._root)}
+        cpu_times = {pid: None if self._root else cpu_ns_of(pid) for pid in all_pids(self._root)}
         known, self._descriptors = self._descriptors, {}
         for pid, cpu_ns in cpu_times.items():
             has_run = cpu_ns is None or cpu_ns != self._cpu_times.get(pid)
@@ -127,13 +126,6 @@ def _target(link: str) -> str:
         return os.readlink(link)
     except OSError:
         return ""
-
-
-def _cpu_time_ns(pid: int) -> int | None:
-    """Through the clock that clock_getcpuclockid(3) names, which costs a fraction of reading /proc/PID/stat."""
-    with contextlib.suppress(OSError):
-        return time.clock_gettime_ns(~pid << 3 | 2)
-    return None
 
 
 class _Totals:

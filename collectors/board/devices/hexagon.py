@@ -27,7 +27,9 @@ _ALL_FIGURES = ("capacity", "hvx_capacity", "hmx_capacity", "clock")
 
 def find_dsps(root: str) -> Iterator[Device]:
     is_qualcomm, master_stats = "qcom," in compatible(root), read_bytes(root + MASTER_STATS)
-    for name in ("cdsp", "adsp", "slpi"):
+    # The kernel makes the file of a second compute DSP on every chip, and leaves it empty where there is none.
+    second = ["cdsp1"] if any(read_bytes(root + pattern.format("cdsp1")) for pattern in SLEEP_FILES) else []
+    for name in ("cdsp", *second, "adsp", "slpi"):
         candidates = []
         if name == "cdsp" and (library := _library()):
             wakes = "each read is a call that runs on the DSP"
@@ -47,7 +49,7 @@ def find_dsps(root: str) -> Iterator[Device]:
             yield Device("dsp", name, candidates, always_named=True)
 
 
-def _sleep(text: bytes, base: int = 10) -> Sleep | Gap:
+def _sleep(text: bytes, base: int = 10) -> Sleep:
     entries, entered, exited, total = (
         number_in(rb"%s\s*[:=]\s*(\w+)" % label, text, base)
         for label in (b"Count", b"Last Entered At", b"Last Exited At", b"Accumulated Duration")
