@@ -38,9 +38,16 @@ def fallback(
 
 
 def judge_fallback(
-    layers: Sequence[PlacedLayer], asked_for: str | None = None, remedy: str = "", to: str = "CPU"
+    layers: Sequence[PlacedLayer],
+    asked_for: str | None = None,
+    remedy: str = "",
+    to: str = "CPU",
+    are_types: bool = False,
 ) -> Fallback:
-    """`asked_for` is the backend that the user chose, if that is known. `remedy` says how to get layers' backends."""
+    """`asked_for` is the backend that the user chose, if that is known. `remedy` says how to get layers' backends.
+
+    With `are_types`, each of `layers` stands for all layers of one type, so they are not counted.
+    """
 
     def is_slower(backend: str) -> bool:
         return is_cpu(backend) if to == "CPU" else backend == to
@@ -52,12 +59,13 @@ def judge_fallback(
         return fallback("cannot tell", f"no layer's runtime is listed{remedy and ': '}{remedy}", to=to)
     left = [layer for layer in placed if is_slower(layer.backend or "")]
     if not left:
-        return fallback("no", f"none of its {len(placed)} layers ran on the {to}", to=to)
+        return fallback("no", f"none of its {'' if are_types else f'{len(placed)} '}layers ran on the {to}", to=to)
     if asked_for is None and len(left) == len(placed):
         reason = f"every layer ran on the {to}, which is a fallback only if you asked for another runtime"
         return fallback("cannot tell", reason, to=to)
 
-    reason = f"{len(left)} of {len(placed)} layers ran on the {to}"
+    how_many = "some types of layer" if are_types else f"{len(left)} of {len(placed)} layers"
+    reason = f"{how_many} ran on the {to}"
     total_s = sum(layer.time_s or 0 for layer in layers)
     share = None
     if total_s and all(layer.time_s is not None for layer in placed):

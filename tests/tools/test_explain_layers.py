@@ -123,7 +123,7 @@ def test_a_table_that_is_cut_short_says_so_and_clears_nothing():
     trtexec = only_run("".join(text_of("trtexec-dump-profile.txt").splitlines(keepends=True)[:6]))
     assert [run["fallback"]["verdict"] for run in (tflite, rknn)] == ["yes", "cannot tell"]
     assert "cut short" in tflite["notes"][0]
-    assert "ends before its total" in " ".join(trtexec["notes"])
+    assert "Rows are missing" in " ".join(trtexec["notes"])
 
 
 @pytest.mark.parametrize(
