@@ -118,11 +118,11 @@ def capture_bytes(profiler: str) -> int:
 
 
 def _own_processes(profiler: psutil.Process) -> list[psutil.Process]:
-    return [
-        each
-        for each in (profiler, *profiler.children(recursive=True))
-        if each.name() not in ("workload", "chain", "sh")
-    ]
+    """With its helpers. pyagent's reaper is one, and all that is below the reaper is the program."""
+    if any(word.endswith("/reaper.py") for word in profiler.cmdline()):
+        return [profiler]
+    helpers = (child for child in profiler.children() if child.name() not in ("workload", "chain", "sh"))
+    return [profiler, *(each for helper in helpers for each in _own_processes(helper))]
 
 
 def pss_mb(profiler: psutil.Process) -> float:

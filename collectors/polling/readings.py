@@ -4,7 +4,7 @@ import collections
 import threading
 from collections.abc import Iterable, Sequence
 
-from pyagent.collectors.base import Chosen, Dated, Gap, Output, Reading, Readings, Source
+from pyagent.collectors.base import Chosen, Dated, Gap, Output, Reading, Readings, Source, gap_note
 from pyagent.wire.data.frames import CORE_KEY, TIME_KEY, counters_frame
 from pyagent.wire.data.packed import pack_all
 from pyagent.wire.errors import explain
@@ -94,7 +94,7 @@ class Encoder:
             channel.in_gap ^= {name}
             at_ns = time_ns - self.origin_ns
             if isinstance(reading, Gap):
-                self._notes.append({"type": "gap", "counter": name, "start_ns": at_ns, "reason": reading.reason})
+                self._notes.append(gap_note(name, at_ns, reading.reason))
             else:
                 self._notes.append({"type": "gap_end", "counter": name, "end_ns": at_ns})
 

@@ -229,11 +229,11 @@ def test_a_session_can_end_its_capture(daemon, work, session):
 def test_a_signal_ends_the_capture_cleanly(daemon, work, number):
     agent = daemon("--app", work, "sleep", 60_000)
     client = capturing()
-    (program,) = psutil.Process(agent.pid).children()
+    reaper, program = psutil.Process(agent.pid).children(recursive=True)
     agent.send_signal(number)
     assert client.rest()[-1] == END
     assert agent.wait(10) == 0
-    assert not program.is_running()
+    assert not program.is_running() and not reaper.is_running()
 
 
 def test_hanging_up_stops_the_capture(daemon, work):

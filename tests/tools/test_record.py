@@ -22,6 +22,7 @@ from support import (
     wait_for_data,
 )
 
+from pyagent.linux.processes import is_alive
 from pyagent.wire.data.frames import Attrs, Frame, parse_frame
 
 RECORD = ("record", "localhost", "-o", "x.apc")
@@ -74,12 +75,12 @@ def test_ctrl_c_ends_it_cleanly_with_names(daemon, spawn, work, interrupted):
 def test_after_kill_9_what_arrived_opens(daemon, spawn, work, killed):
     processes = {"agent": daemon("--app", work, "burn", 60_000), "recorder": spawn(PYAGENT, *RECORD)}
     wait_for_data()
-    (program,) = psutil.Process(processes["agent"].pid).children()
+    _reaper, program = psutil.Process(processes["agent"].pid).children(recursive=True)
     processes[killed].kill()
     assert processes["recorder"].wait(30) != 0
     if killed == "agent":
         program.kill()
-    program.wait(30)
+    wait_for(lambda: not is_alive(program.pid))
     summary = report()
     assert not summary["complete"]
     assert summary["samples"] > 0
