@@ -12,7 +12,7 @@ from pyagent.linux.processes import TICK_NS, Process, Stat, newest_pid, stat_of,
 _MOST_BIRTHS_WAITING = 1 << 16
 _REMEMBERED_S = 30  # how long a pid stands for a process that is gone, as another may have had it since
 _SAME_START_NS = 10 * TICK_NS  # the kernel notes the start early in a fork, and tells perf at its end
-_LISTING_KEEPS_S = 3  # at most, in case a birth went unnoticed
+_LISTING_KEEPS_S = 10  # at most, in case a birth went unnoticed
 
 
 _Folder = tuple[str, int]  # the name and inode of a process's folder in /proc. A pid that is used again has a new inode
@@ -55,7 +55,7 @@ class Family:
         self._belongs = {stat.process: True for pid in pids if (stat := stat_of(pid))}
         # None: it was there before the launch, so it need not be read.
         self._listed: dict[_Folder, Process | None] = dict.fromkeys(_folders() if reaper_pid and not pids else ())
-        self._members: dict[int, Process] = {}
+        self._members: dict[int, Process] = {}  # parents first
         self._listed_at, self._newest_pid = 0.0, b""
         self._has_grown = False  # since the last listing, by perf's word
         self._births: collections.deque[Birth] = collections.deque(maxlen=_MOST_BIRTHS_WAITING)
@@ -73,7 +73,7 @@ class Family:
         with self._lock:
             if not may_be_stale or time.monotonic() >= self._listed_at + _LISTING_KEEPS_S or self._may_have_grown():
                 self._list_processes()
-            return sorted(self._members.values())
+            return list(self._members.values())
 
     def living(self) -> list[Process]:
         return list(filter(still_runs, self.processes()))
@@ -101,10 +101,17 @@ class Family:
         """It never waits for another thread."""
         self._births.extend(births)
 
+    def note_lost_births(self) -> None:
+        """Records were lost, and there may have been births among them."""
+        self._has_grown = True
+
     def _may_have_grown(self) -> bool:
+        before, self._newest_pid = self._newest_pid, newest_pid()
+        is_anyone_new = not before or self._newest_pid != before
         if self._fetch_births is None:
-            return newest_pid() != self._newest_pid
-        self._learn_births()
+            return is_anyone_new
+        if is_anyone_new or self._births:
+            self._learn_births()
         return self._has_grown
 
     def _list_processes(self) -> None:
@@ -127,7 +134,7 @@ class Family:
         for process in self._belongs.keys() - existing:
             if process.pid not in unread:
                 self._remember(process.pid, process.started_ns, self._belongs.pop(process))
-        self._members = {process.pid: process for process in existing if self._belongs[process]}
+        self._members = {process.pid: process for process in sorted(filter(self._belongs.get, existing))}
         self.has_had_descendants |= len(self._members) > 1
 
     def _judge(self, stat: Stat) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import struct
 from typing import Any
@@ -88,6 +89,11 @@ def keep_freed_memory() -> None:
         _libc.mallopt(_M_TRIM_THRESHOLD, 6 << 20)
 
 
+@functools.lru_cache(maxsize=16)  # the poller sets its watchdog to the same times at each tick
+def _timing(delay_ns: int, period_ns: int) -> Any:
+    return ffi.new("long[4]", (*divmod(period_ns, 10**9), *divmod(delay_ns, 10**9)))
+
+
 class Timer:
     """A timerfd: steady against steps of the wall clock, and it counts the ticks that nobody waited for."""
 
@@ -96,7 +102,7 @@ class Timer:
 
     def set(self, delay_ns: int, period_ns: int = 0) -> None:
         """A delay of 0 turns the timer off."""
-        _checked(_libc.timerfd_settime(self.fd, 0, (*divmod(period_ns, 10**9), *divmod(delay_ns, 10**9)), ffi.NULL))
+        _checked(_libc.timerfd_settime(self.fd, 0, _timing(delay_ns, period_ns), ffi.NULL))
 
     def wait(self) -> int:
         """The number of ticks since the last wait."""

@@ -1,6 +1,7 @@
 """Processes, as /proc shows them."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -16,6 +17,8 @@ _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 _CPUCLOCK_SCHED = 2
 _MEMORY_LINES = re.compile(rb"^VmHWM:\s+(\d+) kB\nVmRSS:\s+(\d+) kB", re.MULTILINE)
 _ENDING_POLL_S = 0.02
+_MOST_LOADAVG_BYTES, _MOST_STAT_BYTES = 128, 2048
+_MOST_OPEN_FILES = 256
 
 
 class Process(NamedTuple):
@@ -35,6 +38,8 @@ class Stat(NamedTuple):
     threads: int
     has_reaped: bool  # whether it has ever waited for a child
     reaped_cpu_ns: int  # of the children that it has waited for, and of theirs, to a tick
+    ignores_children: bool  # it ignores SIGCHLD, so the kernel keeps no account of them
+    memory_sign: tuple[bytes, ...]  # its page faults and resident size. While they stay the same, so does its peak
     wait_status: int  # once it is a zombie; 0 for a reader who may not know
 
 
@@ -42,14 +47,26 @@ def all_pids(root: str = "") -> set[int]:
     return set(map(int, filter(str.isdecimal, list_folder(f"{root}/proc"))))
 
 
+@functools.cache
+def _loadavg() -> int:
+    return os.open("/proc/loadavg", os.O_RDONLY)
+
+
 def newest_pid() -> bytes:
-    """It changes whenever a process or thread starts."""
-    return read_bytes("/proc/loadavg").rpartition(b" ")[2]
+    """It changes whenever a process or thread starts. Asked ten times a second, it keeps its file open."""
+    try:
+        return os.pread(_loadavg(), _MOST_LOADAVG_BYTES, 0).rpartition(b" ")[2]
+    except OSError:  # as under systemd's ProcSubset
+        return b""
 
 
 def stat_of(pid: int) -> Stat | None:
     """None for a process that is gone."""
-    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return parse_stat(pid, read_bytes(f"/proc/{pid}/stat"))
+
+
+def parse_stat(pid: int, text: bytes) -> Stat | None:
+    fields = text.rpartition(b")")[2].split()
     if not fields or (fields[0] == b"X" and int(fields[17]) <= 1):  # X: its parent is just reaping it
         return None
     return Stat(
@@ -61,8 +78,16 @@ def stat_of(pid: int) -> Stat | None:
         threads=int(fields[17]),
         has_reaped=fields[8] != b"0",
         reaped_cpu_ns=(int(fields[13]) + int(fields[14])) * TICK_NS,
-        wait_status=int(fields[49]),
+        ignores_children=bool(int(fields[30]) >> (signal.SIGCHLD - 1) & 1),
+        memory_sign=(fields[7], fields[9], fields[21]),
+        wait_status=int(fields[49]) if len(fields) > 49 else 0,  # qemu-user makes up a shorter line for our own pid
     )
+
+
+def withheld_ns() -> int:
+    """Since the boot and on all CPUs, the time that interrupts and a hypervisor took from whatever ran, to a tick."""
+    irq_softirq_and_steal = read_bytes("/proc/stat").partition(b"\n")[0].split()[6:9]
+    return sum(map(int, irq_softirq_and_steal)) * TICK_NS
 
 
 def parent_of(pid: int) -> int:
@@ -85,8 +110,12 @@ def cpu_ns_of(pid: int) -> int | None:
         return None
 
 
+def parse_resident_bytes(statm: bytes) -> int:
+    return int(statm.split()[1]) * _PAGE_BYTES if statm else 0
+
+
 def _resident_bytes_in(folder: str) -> int:
-    return int(fields[1]) * _PAGE_BYTES if (fields := read_bytes(f"{folder}/statm").split()) else 0
+    return parse_resident_bytes(read_bytes(f"{folder}/statm"))
 
 
 def _folder_and_resident_bytes(pid: int) -> tuple[str, int]:
@@ -107,6 +136,30 @@ def folder_of(pid: int) -> str:
 def resident_bytes(pid: int) -> int:
     """0 for a process that has ended. Reading it does not hold the process up."""
     return _folder_and_resident_bytes(pid)[1]
+
+
+class OpenFiles:
+    """One short file in the folder of each process, for reading often. It stays open, which halves the cost."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._fds: dict[Process, int] = {}
+
+    def read(self, process: Process) -> bytes:
+        """Empty for a process that is gone."""
+        try:
+            if (fd := self._fds.get(process)) is None:
+                path = f"/proc/{process.pid}/{self._name}"
+                if len(self._fds) >= _MOST_OPEN_FILES:
+                    return read_bytes(path)
+                fd = self._fds[process] = os.open(path, os.O_RDONLY)
+            return os.pread(fd, _MOST_STAT_BYTES, 0)
+        except OSError:
+            return b""
+
+    def keep_only(self, processes: Collection[Process]) -> None:
+        for process in self._fds.keys() - processes:
+            os.close(self._fds.pop(process))
 
 
 def peak_and_resident_bytes(pid: int) -> tuple[int, int]:

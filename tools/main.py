@@ -7,6 +7,7 @@ import importlib
 import io
 import os
 import sys
+import types
 from typing import NoReturn
 
 from pyagent.wire.errors import Failure, explain
@@ -15,6 +16,7 @@ from pyagent.wire.text import printable
 HOST_COMMANDS = ("discover", "record", "view", "report", "export", "explain", "daq")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
+_NEVER_USED_BY_THE_AGENT = ("pdb", "pickle", "hashlib")  # construct imports them, for 6 ms and 1 MB
 
 
 def main() -> NoReturn:
@@ -29,7 +31,7 @@ def main() -> NoReturn:
         try:
             _run(sys.argv[1:])
         finally:
-            print(end="", flush=True)
+            sys.stdout.flush()
     except Failure as error:
         status = _complain(str(error))
     except KeyboardInterrupt:
@@ -56,6 +58,19 @@ def _fill_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115  # it gets the lowest free number, for good
 
 
+def _load_at_first_use(name: str) -> None:
+    """importlib's LazyLoader would not do: an import statement counts as a use of its modules."""
+
+    def attribute(wanted: str) -> object:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+        return getattr(importlib.import_module(name), wanted)
+
+    stand_in = types.ModuleType(name)
+    vars(stand_in)["__getattr__"] = attribute
+    sys.modules.setdefault(name, stand_in)
+
+
 def _run(arguments: list[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         name, *arguments = arguments
@@ -66,6 +81,8 @@ def _run(arguments: list[str]) -> None:
         gc.freeze()
         gc.enable()
     elif sys.platform == "linux":
+        for unused in _NEVER_USED_BY_THE_AGENT:
+            _load_at_first_use(unused)
         command = importlib.import_module("pyagent.agent.main")
     else:
         raise Failure(f"the agent runs on Linux only; on this machine use pyagent {', '.join(HOST_COMMANDS)}")

@@ -340,6 +340,7 @@ class Capture:
             if self._life.parting is Parting.END and self._last_usage is not None:
                 self._pass_on_usage(self._usage.with_latest_peak(self._last_usage))
         finally:
+            self._usage.close()
             if self._life.program is not None:
                 self._life.program.let_go()
             self._outbox.close()

@@ -50,8 +50,9 @@ class Collectors:
 
     def flush(self) -> None:
         for collector in self._working:
-            with self._isolating(collector):
-                collector.flush()
+            if type(collector).flush is not Collector.flush:  # most have none, and isolating each adds up
+                with self._isolating(collector):
+                    collector.flush()
 
     def recap(self, recipient: Recipient) -> None:
         for collector in self._working:

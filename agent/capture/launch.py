@@ -68,6 +68,7 @@ class Program:
         self.was_released = False
         self.was_signalled = False
         self.reaped_peak_bytes = 0  # of all that have ended; 0 while it could be the size from before the exec
+        self.switches: int | None = None  # of all its processes, once the last has ended
         self._command = command
         self._reaped_cpu_ns = 0
         self._peak_before_exec = 0
@@ -143,6 +144,9 @@ class Program:
             self._settle("")
         elif kind == "failed":
             self._settle(os.strerror(int(first)) + (f" ({self._command.working_dir})" if "folder" in rest else ""))
+        elif kind == "ended":
+            self.switches = int(first)
+            self.let_go()
         else:
             self._reaped_cpu_ns, peak_bytes, *status = map(int, (first, *rest))
             self.reaped_peak_bytes = peak_bytes if peak_bytes > self._peak_before_exec else 0

@@ -58,6 +58,8 @@ class Life:
                 await asyncio.sleep(_STRAGGLERS_POLL_S)
             if left:
                 self._leave_running(left)
+            elif self.program is not None:  # its last account is on the way
+                await asyncio.wait([self.program.reaper_has_ended], timeout=_STRAGGLERS_S)
         return self._stops_on_exit
 
     async def _follow_launched(self) -> None:

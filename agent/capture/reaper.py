@@ -10,26 +10,27 @@ It reads its orders from the socket whose number is its argument, and reports th
     failed ERRNO STEP            the program could not be run
     running BYTES                it runs; its peak size before its exec was this
     reaped CPU_NS BYTES [STATUS] the CPU time and peak size of all who were reaped so far, and the program's status
+    ended SWITCHES               nothing is left below it, so it exits; the context switches of all who were reaped
 
-It exits when nothing is left below it. All signals are blocked from before its start.
+All signals are blocked from before its start.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would load `enum`, which doubles the start
 import marshal
-import os
+import posix  # all that is needed of `os`, which would load five more modules
 import sys
 
 
 def _read_exactly(channel: int, size: int) -> bytes:
     data = b""
-    while len(data) < size and (more := os.read(channel, size - len(data))):
+    while len(data) < size and (more := posix.read(channel, size - len(data))):
         data += more
     return data
 
 
 def _report(channel: int, *words: object) -> None:
     try:  # noqa: SIM105  # `contextlib` is too costly to load
-        os.write(channel, " ".join(map(str, words)).encode() + b"\n")
+        posix.write(channel, " ".join(map(str, words)).encode() + b"\n")
     except OSError:
         pass  # the agent is gone, and the orphans still have to be reaped
 
@@ -47,28 +48,28 @@ def _become_the_program(orders: bytes, channel: int, outcome: int) -> None:
             _signal.signal(number, _signal.SIG_IGN if number in ignored_signals else _signal.SIG_DFL)
         if identity:
             uid, gid, groups = identity
-            os.setgroups(groups)
-            os.setgid(gid)
-            os.setuid(uid)
+            posix.setgroups(groups)
+            posix.setgid(gid)
+            posix.setuid(uid)
         step = "folder"
         if folder:
-            os.chdir(folder)
+            posix.chdir(folder)
         step = "exec"
         _report(outcome, "running", _peak_bytes())
-        if os.read(channel, 1):
+        if posix.read(channel, 1):
             _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked_signals)
             _exec_first(paths, argv, environment)
     except OSError as error:
         _report(outcome, "failed", error.errno, step)
     finally:
-        os._exit(127)
+        posix._exit(127)
 
 
 def _exec_first(paths: list[bytes], argv: list[bytes], environment: dict[bytes, bytes]) -> None:
     errors = []
     for path in paths:
         try:
-            os.execve(path, argv, environment)
+            posix.execve(path, argv, environment)
         except OSError as error:
             errors.append(error)
     raise min(errors, key=lambda error: isinstance(error, (FileNotFoundError, NotADirectoryError)))
@@ -76,30 +77,32 @@ def _exec_first(paths: list[bytes], argv: list[bytes], environment: dict[bytes, 
 
 def _let_go_of_everything_but(*kept: int) -> None:
     """A pipe that the program closes must end for its reader, as it would without us."""
-    os.chdir("/")
-    for fd in set(map(int, os.listdir("/proc/self/fd"))).difference(kept):
-        os.closerange(fd, fd + 1)
+    posix.chdir("/")
+    for fd in set(map(int, posix.listdir("/proc/self/fd"))).difference(kept):
+        posix.closerange(fd, fd + 1)
 
 
 def main(channel: int) -> None:
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())  # again: a shell script may have started us
-    os.set_inheritable(channel, False)
+    posix.set_inheritable(channel, False)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     orders = _read_exactly(channel, int.from_bytes(_read_exactly(channel, 4), "little"))
-    outcome, its_end = os.pipe()
-    if (program := os.fork()) == 0:
+    outcome, its_end = posix.pipe()
+    if (program := posix.fork()) == 0:
         _become_the_program(orders, channel, its_end)
     _let_go_of_everything_but(channel, outcome)
     _report(channel, "held", program)
     for last_line in _read_exactly(outcome, 4096).decode().splitlines()[-1:]:  # the exec closes the other end
         _report(channel, last_line)
-    cpu_ns = peak_bytes = 0
+    cpu_ns = peak_bytes = switches = 0
     while True:
         try:
-            pid, status, usage = os.wait3(0)
+            pid, status, usage = posix.wait3(0)
         except ChildProcessError:
-            os._exit(0)
+            _report(channel, "ended", switches)
+            posix._exit(0)
         cpu_ns += round((usage.ru_utime + usage.ru_stime) * 1e9)
+        switches += usage.ru_nvcsw + usage.ru_nivcsw
         peak_bytes = max(peak_bytes, usage.ru_maxrss << 10)
         if pid == program:
             _report(channel, "reaped", cpu_ns, peak_bytes, status)

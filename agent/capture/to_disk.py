@@ -8,6 +8,7 @@ import time
 
 from pyagent.agent.capture.capture import Capture, captured_xml
 from pyagent.agent.capture.naming import Namer
+from pyagent.agent.capture.scribe import Scribe
 from pyagent.agent.process import Inherited
 from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
@@ -37,17 +38,20 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     }
     with claimed(name) as path, contextlib.closing(CaptureWriter(path, documents)) as writer:
 
-        async def write(messages: list[Message]) -> None:
-            namer.look()
-            await asyncio.to_thread(writer.write, messages)  # an SD card can block for seconds
-            if writer.trouble and not capture.is_ending:
+        def end_for_trouble() -> None:
+            if not capture.is_ending:
                 log.warning("%s, so the capture ends here", writer.trouble)
                 capture.abandon(writer.trouble)
+
+        async def write(messages: list[Message]) -> None:
+            namer.look()
+            await scribe.write(messages)
 
         if not (options.has_target or session.command or session.duration_s):
             log.info("capturing the whole system; Ctrl-C ends it")
         with writer.capturing(), (kept_log := KeptLog()).keeping(options.capture_log):
-            await capture.run(write)
+            async with Scribe(writer, end_for_trouble) as scribe:
+                await capture.run(write)
             writer.write(kept_log.messages())
         if capture.mapped_files:
             await _add_names(writer, namer)

@@ -1,4 +1,4 @@
-"""The kernel's own account of the profiled processes, as getrusage has it: their CPU time and their peak size."""
+"""The kernel's own account of the profiled processes, as getrusage has it: CPU time, switches and peak size."""
 
 import asyncio
 import time
@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from pyagent.agent.capture.launch import Program
 from pyagent.collectors.base import Run, now_ns
-from pyagent.linux.processes import TICK_NS, Process, cpu_ns_of, peak_and_resident_bytes, stat_of
+from pyagent.linux.processes import (
+    TICK_NS,
+    OpenFiles,
+    Process,
+    cpu_ns_of,
+    parse_stat,
+    peak_and_resident_bytes,
+    withheld_ns,
+)
 from pyagent.wire.notes import Usage
 
 # A reaper gets the whole account of a launched program. Of an attached one, only what we have seen outlasts it.
@@ -21,6 +29,7 @@ class _Account(NamedTuple):
     own_ns: int
     reaped_ns: int  # of the children that it has waited for
     threads: int  # at most this many CPUs can add to it
+    memory_sign: tuple[bytes, ...]
 
     @property
     def total_ns(self) -> int:
@@ -38,6 +47,9 @@ class UsageMeter:
         self._run = run
         self._program = program
         self._accounts: dict[Process, _Account] = {}
+        self._stats = OpenFiles("stat")
+        self._has_ignored_children = False
+        self._withheld_before_ns = 0
         self._reaper_ns = 0
         self._departed_ns = 0  # of those whose time went to nobody whom we follow
         self._unknown_ns = 0  # the most that they may have used unseen, without perf
@@ -45,14 +57,15 @@ class UsageMeter:
         self._looked_ns = self._total_ns = self._perf_ns = 0  # at the last look
         self._earlier_peaks: set[int] = set()  # by size alone, since a child shows its parent's between vfork and exec
         self._peak_bytes = 0
+        self._memory_signs: set[tuple[Process, tuple[bytes, ...]]] = set()  # when the peaks were last read
         self._timer: asyncio.TimerHandle | None = None
 
     def begin(self) -> None:
         """Just before the perf events are enabled, while a launched program is still held."""
-        processes = self._look_at_cpu_time()
+        self._look_at_cpu_time()
         if self._run.pids:
-            self._earlier_peaks = {peak_and_resident_bytes(process.pid)[0] for process in processes}
-        self._start_ns = self._total_ns
+            self._earlier_peaks = {peak_and_resident_bytes(pid)[0] for pid in self._run.family.members()}
+        self._start_ns, self._withheld_before_ns = self._total_ns, withheld_ns()
 
     def keep_looking(self, period_s: float = _FIRST_PERIOD_S) -> None:
         def look_again() -> None:
@@ -69,8 +82,14 @@ class UsageMeter:
         if self._timer is not None:
             self._timer.cancel()
 
+    def close(self) -> None:
+        self._stats.keep_only(())
+
     def look(self, may_be_stale: bool = False) -> None:
-        for process in self._look_at_cpu_time(may_be_stale):
+        self._look_at_cpu_time(may_be_stale)
+        signs = {(process, account.memory_sign) for process, account in self._accounts.items()}
+        changed, self._memory_signs = signs - self._memory_signs, signs
+        for process, _ in changed:
             peak, resident = peak_and_resident_bytes(process.pid)
             self._peak_bytes = max(self._peak_bytes, resident if peak in self._earlier_peaks else peak)
 
@@ -79,14 +98,22 @@ class UsageMeter:
         note: Usage = {"type": "usage", "time_ns": self._looked_ns - origin_ns}
         cpu_ns = self._total_ns - self._start_ns
         if is_exact and self._run.family.has_had_descendants and self._run.perf_cpu_ns is not None:
-            # The kernel keeps no account of a child that nobody waits for, as when SIGCHLD is ignored.
-            perf_ns = self._run.perf_cpu_ns()
-            cpu_ns = perf_ns if perf_ns > cpu_ns * (1 + _TOLERANCE) else cpu_ns
+            cpu_ns = self._with_unwaited_children(cpu_ns, self._run.perf_cpu_ns())
         sampling = self._run.sampling
         profiles_the_family = not sampling.system_wide and sampling.inherit != "no"
         if profiles_the_family and self._unknown_ns <= cpu_ns * _TOLERANCE:
             note["cpu_ns"] = cpu_ns
+        if profiles_the_family and self._program and self._program.switches is not None and not self._run.pids:
+            note["context_switches"] = self._program.switches
         return self.with_latest_peak(note)
+
+    def _with_unwaited_children(self, cpu_ns: int, perf_ns: int) -> int:
+        """The kernel keeps no account of a child that nobody waits for, and perf does.
+
+        But perf's clock also runs on while an interrupt or a hypervisor has the CPU, so its lead alone proves nothing.
+        """
+        doubt_ns = 0 if self._has_ignored_children else withheld_ns() - self._withheld_before_ns + TICK_NS
+        return perf_ns if perf_ns - doubt_ns > cpu_ns * (1 + _TOLERANCE) else cpu_ns
 
     def with_latest_peak(self, note: Usage) -> Usage:
         """The peak of a child that the program has waited for reaches us only when the program has ended."""
@@ -95,17 +122,24 @@ class UsageMeter:
             note["peak_rss_bytes"] = peak_bytes
         return note
 
-    def _look_at_cpu_time(self, may_be_stale: bool = False) -> list[Process]:
-        """Returns the processes. If one ends meanwhile, its time may or may not be in its parent's, so begin again."""
+    def _look_at_cpu_time(self, may_be_stale: bool = False) -> None:
+        """If a process ends meanwhile, its time may or may not be in its parent's, so begin again."""
         for attempt in range(_MOST_ATTEMPTS):
             processes = self._run.family.processes(may_be_stale and not attempt)
             # Parents are read first, so that a child is never counted twice.
             reaper_ns = max(self._reaper_ns, self._program.reaped_cpu_ns() if self._program else 0)
-            accounts = {process: account for process in processes if (account := _account_of(process))}
+            accounts = {process: account for process in processes if (account := self._account_of(process))}
+            self._stats.keep_only(accounts)
             if not any(process in self._accounts and process not in accounts for process in processes):
                 self._add_up(accounts, reaper_ns)
-                break
-        return processes
+                return
+
+    def _account_of(self, process: Process) -> _Account | None:
+        own_ns, stat = cpu_ns_of(process.pid), parse_stat(process.pid, self._stats.read(process))
+        if own_ns is None or stat is None or stat.process != process:
+            return None
+        self._has_ignored_children |= stat.ignores_children
+        return _Account(own_ns, stat.reaped_cpu_ns, stat.threads, stat.memory_sign)
 
     def _add_up(self, accounts: dict[Process, _Account], reaper_ns: int) -> None:
         run, before = self._run, self._accounts
@@ -125,10 +159,3 @@ class UsageMeter:
             total_ns += missing_ns
         self._accounts, self._reaper_ns = accounts, reaper_ns
         self._looked_ns, self._total_ns, self._perf_ns = time_ns, max(total_ns, self._total_ns), perf_ns
-
-
-def _account_of(process: Process) -> _Account | None:
-    own_ns, stat = cpu_ns_of(process.pid), stat_of(process.pid)
-    if own_ns is None or stat is None or stat.process != process:
-        return None
-    return _Account(own_ns, stat.reaped_cpu_ns, stat.threads)

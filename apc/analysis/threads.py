@@ -13,6 +13,7 @@ from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of
 from pyagent.apc.model.capture import Capture
 from pyagent.terminal.units import in_units
 from pyagent.wire.data.words import Words
+from pyagent.wire.notes import Usage
 
 _OWN_ROW_NS = 10_000_000  # a name that a thread had for less CPU time, as between fork and exec, gets no row of its own
 _LONGEST_SWITCH_NS = 2_000_000  # with an exit's share. More is time that the records lack for another reason
@@ -78,16 +79,14 @@ class CpuUse:
     def _seconds(self, use: _Use) -> float:
         return (use.running_ns + self._switch_ns * use.endings) / 1e9
 
+    def _usage_of_the_selection(self) -> Usage | None:
+        usage, selection, facts = self._capture.journal.usage, self._capture.selection, self._capture.facts
+        is_whole = not (selection.has_range or selection.has_filter or facts.system_wide)
+        return usage if is_whole and usage and usage["time_ns"] >= facts.last_ns - _WORTH_A_NOTE_NS else None
+
     @property
     def cpu_time_s(self) -> float | None:
-        usage, selection = self._capture.journal.usage, self._capture.selection
-        is_whole = not (selection.has_range or selection.has_filter)
-        if (
-            is_whole
-            and usage
-            and self._kernel_ns is not None
-            and usage["time_ns"] >= self._capture.facts.last_ns - _WORTH_A_NOTE_NS
-        ):
+        if self._usage_of_the_selection() and self._kernel_ns is not None:
             return self._kernel_ns / 1e9
         return (
             sum(self._seconds(use) for (_, tid, _), use in self._uses.items() if tid > 0) if self._has_records else None
@@ -95,7 +94,11 @@ class CpuUse:
 
     @property
     def context_switches(self) -> int | None:
-        return sum(use.switches for use in self._uses.values()) if self._has_records else None
+        """The records lack the last switches of each process, and the kernel's total lacks children left unwaited."""
+        recorded = sum(use.switches for use in self._uses.values())
+        if (usage := self._usage_of_the_selection()) and "context_switches" in usage:
+            return max(recorded, usage["context_switches"])
+        return recorded if self._has_records else None
 
     def warnings(self) -> Iterator[str]:
         facts = self._capture.facts

@@ -1,7 +1,8 @@
 """How much of a disk we may take. The rest is for the profiled program and the system."""
 
 import math
-import shutil
+import os
+import sys
 import time
 
 MOST_SPARE_BYTES = 256 << 20
@@ -28,7 +29,17 @@ class Room:
     def _measure(self) -> None:
         self._measured_at = time.monotonic()
         try:
-            total, _, free = shutil.disk_usage(self._folder)
+            total, free = _total_and_free_bytes(self._folder)
         except OSError:
             total = free = 0
         self.free_bytes: float = free if total else math.inf  # ramfs and some FUSE file systems state no size
+
+
+def _total_and_free_bytes(folder: str) -> tuple[int, int]:
+    if sys.platform == "win32":
+        import shutil  # it loads three compression libraries, which the agent is spared
+
+        total, _, free = shutil.disk_usage(folder)
+        return total, free
+    disk = os.statvfs(folder)
+    return disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize

@@ -7,7 +7,7 @@ import mmap
 import os
 from collections.abc import Collection, Coroutine, Iterable, Sequence
 
-from pyagent.collectors.base import Board, Chosen, Collector, Offer, Pace, Recipient, Run, gap_note, now_ns
+from pyagent.collectors.base import Board, Chosen, Collector, Gap, Offer, Pace, Recipient, Run, gap_note, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
 from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
@@ -18,6 +18,7 @@ from pyagent.collectors.perf.opened import OpenEvents
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.collectors.perf.ring import Ring
 from pyagent.collectors.perf.tracefs import find_tracefs
+from pyagent.collectors.polling.files import FileReader
 from pyagent.linux.files import list_folder, read_bytes, read_text
 from pyagent.linux.processes import all_pids
 from pyagent.wire.data import perf
@@ -33,6 +34,8 @@ class PerfCollector(Collector):
     def __init__(self, board: Board) -> None:
         super().__init__(board)
         self._online = set(cpus_in_state("online"))
+        self._online_file = FileReader("/sys/devices/system/cpu/online")  # for where the kernel's events do not reach
+        self._online_text: bytes | Gap = b""
         self._access = event.probe_access(min(self._online))
         self._tracefs = "" if self._access.no_kernel else find_tracefs()
         self._offers: dict[str, PerfOffer] = {}
@@ -210,6 +213,7 @@ class PerfCollector(Collector):
             if run.sampling.system_wide or run.launched_pid is None:  # a launched program's exec enables its events
                 events.enable(events.places)
         self._hotplug = self._stack.enter_context(contextlib.closing(HotplugWatch(self._on_cpu_change)))
+        self._stack.callback(self._online_file.close)
         if run.sampling.inherit == "poll":
             self._in_background(self._poll_for_threads())
         # Mappings are read once the events run, so that none falls between the two.
@@ -278,6 +282,10 @@ class PerfCollector(Collector):
         if self._drain is None:
             return
         self._drain.flush()
+        with contextlib.suppress(OSError):
+            before, self._online_text = self._online_text, self._online_file.read()
+            if self._online_text == before:
+                return
         self._hotplug.read()
         for cpu in self._online.symmetric_difference(cpus_in_state("online")):
             self._on_cpu_change(cpu, cpu not in self._online)

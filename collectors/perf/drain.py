@@ -107,6 +107,7 @@ class Drain:
         if had_overflowed or ring.may_have_lost:
             lost = sum(perf.LOST.unpack_from(record)[0] for record in perf.records_of_type(records, perf.Record.LOST))
             self._run.output.count_lost("perf_records", lost)
+            self._run.family.note_lost_births()
         # Backwards, Python searches for the first byte, which is rare, and is four times as fast.
         if (mapped := self._run.mapped_files) is not None and records.rfind(_MMAP2_HEADER) >= 0:
             for pid, mapping in map(parse_mmap2, perf.records_of_type(records, perf.Record.MMAP2)):

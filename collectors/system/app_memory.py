@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pyagent.collectors.base import Chosen, Collector, Gap, Offer, Pace, Readings, Run, now_ns
 from pyagent.collectors.vendor.memory_rows import MEMORY_ROWS
 from pyagent.linux.files import read_bytes
-from pyagent.linux.processes import folder_of, resident_bytes
+from pyagent.linux.processes import OpenFiles, folder_of, parse_resident_bytes, resident_bytes
 from pyagent.wire.catalogue import Counter
 
 _COUNTERS = {
@@ -23,7 +23,7 @@ _UNREADABLE = Gap("its smaps cannot be read; try sudo")
 # the resident size, which costs the program nothing to read, has moved. All reads share one budget of time.
 _PERIOD_NS = 950_000_000
 _MOVE_SHARE, _LEAST_MOVE_BYTES = 0.05, 1 << 20
-_MOST_OF_THE_TIME, _MOST_SAVED_UP_NS = 0.01, 20_000_000
+_REST_PER_WORK, _MOST_SAVED_UP_NS = 100, 20_000_000
 
 
 class AppMemoryCollector(Collector):
@@ -36,6 +36,7 @@ class AppMemoryCollector(Collector):
             self._family = run.family
             self._is_launched = run.launched_pid is None  # before its exec, it is not yet the program
             self._read_ns = self._affordable_ns = 0
+            self._statm = OpenFiles("statm")
             self._resident: dict[int, int] = {}  # at the last read
             run.poll(self, chosen, Pace(period_s=0.1))
 
@@ -47,13 +48,16 @@ class AppMemoryCollector(Collector):
         if not self._is_launched or (began_ns := now_ns()) < self._affordable_ns:
             return []
         began_cpu_ns, texts = time.thread_time_ns(), []
-        pids = (process.pid for process in self._family.processes(may_be_stale=True))
-        resident = {pid: size for pid in pids if (size := resident_bytes(pid))}
-        if began_ns >= self._read_ns + _PERIOD_NS or self._has_moved(resident):
+        processes, resident = self._family.processes(may_be_stale=True), {}
+        for process in processes:
+            if size := parse_resident_bytes(self._statm.read(process)) or resident_bytes(process.pid):
+                resident[process.pid] = size
+        if began_ns >= self._read_ns + _PERIOD_NS or (resident != self._resident and self._has_moved(resident)):
             self._read_ns, self._resident = began_ns, resident
+            self._statm.keep_only(processes)
             texts = [text for pid in resident if (text := self._smaps(pid)) or resident_bytes(pid)]
-        saved_up_since_ns = max(self._affordable_ns, began_ns - round(_MOST_SAVED_UP_NS / _MOST_OF_THE_TIME))
-        self._affordable_ns = saved_up_since_ns + round((time.thread_time_ns() - began_cpu_ns) / _MOST_OF_THE_TIME)
+        saved_up_since_ns = max(self._affordable_ns, began_ns - _MOST_SAVED_UP_NS * _REST_PER_WORK)
+        self._affordable_ns = saved_up_since_ns + (time.thread_time_ns() - began_cpu_ns) * _REST_PER_WORK
         return texts
 
     def _has_moved(self, resident: dict[int, int]) -> bool:
@@ -78,4 +82,5 @@ class AppMemoryCollector(Collector):
             totals[_COUNTERS[key].name] += int(kib) << 10
         return totals
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._statm.keep_only(())

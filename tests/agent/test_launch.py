@@ -128,6 +128,17 @@ def test_ctrl_c_on_a_terminal_reaches_the_program_once(spawn):
     assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (7, False, True)
 
 
+def test_a_terminal_that_closes_is_a_clean_end_also_for_unbuffered_output(spawn):
+    ours, theirs = pty.openpty()
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "env": {**os.environ, "PYTHONUNBUFFERED": "1"}}
+    agent = spawn("setsid", "--ctty", PYAGENT, "-o", "x.apc", "--app", "sleep", 60, **streams)
+    os.close(theirs)
+    wait_for_data(size=0)
+    os.close(ours)
+    assert agent.wait(30) == 0
+    assert "SIGHUP" in early_end()
+
+
 def test_the_program_survives_a_killed_agent_and_the_capture_opens(work, spawn):
     agent = spawn(PYAGENT, "-o", "x.apc", "--app", work, "burn", 60_000)
     wait_for_data()

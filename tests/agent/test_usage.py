@@ -1,11 +1,17 @@
 """CPU time, switches and peak memory, against what getrusage tells the program itself."""
 
+import contextlib
 import threading
 from pathlib import Path
 
 import pytest
 from journal import notes
 from support import PYAGENT, by_name, capture, pyagent, report, wait_for, wait_for_data
+
+from pyagent.agent.capture import usage
+from pyagent.collectors.base import Run, Sampling
+from pyagent.collectors.family import Family
+from pyagent.linux.processes import withheld_ns
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -29,17 +35,15 @@ def truth():
 
 
 def measured():
-    usage = notes("usage")[-1]
-    return usage["cpu_ns"] / 1e9 if "cpu_ns" in usage else None, usage.get("peak_rss_bytes")
+    last = notes("usage")[-1]
+    return last["cpu_ns"] / 1e9 if "cpu_ns" in last else None, last.get("peak_rss_bytes")
 
 
-def assert_agrees(exits=3, slack_s=0):
-    """perf lets go of a process as it exits, so it misses the last switch, and perhaps a preemption just before."""
+def assert_agrees(unseen_switches=0, slack_s=0):
     summary, (true_cpu_s, true_switches, true_peak_bytes) = report(), truth()
     assert summary["cpu_time_s"] == pytest.approx(true_cpu_s, rel=0.03, abs=slack_s)
     assert summary["peak_rss_bytes"] == pytest.approx(true_peak_bytes, abs=MIB)
-    if exits is not None:
-        assert 0.97 * true_switches - 2 * exits - 5 <= summary["context_switches"] <= 1.03 * true_switches + 10
+    assert 0.97 * true_switches - unseen_switches <= summary["context_switches"] <= 1.03 * true_switches + 10
 
 
 def attach(spawn, target, *flags, before=(), is_reaped=True):
@@ -55,7 +59,7 @@ def attach(spawn, target, *flags, before=(), is_reaped=True):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_launched_program(work, name):
     pyagent("-o", "x.apc", "--app", work, *PROGRAMS[name], "account", "account")
-    assert_agrees(exits=200 if name == "short children" else 3)
+    assert_agrees()
 
 
 def test_a_daemon(work, spawn):
@@ -64,14 +68,14 @@ def test_a_daemon(work, spawn):
     wait_for(lambda: Path("account").exists() and Path("account").read_text().count("\n") == 2)
     agent.terminate()
     agent.wait(30)
-    assert_agrees()
+    assert_agrees(unseen_switches=10)  # the capture may be stopped before the daemon has gone
 
 
 def test_without_perf_and_whatever_the_counters(work, build):
     no_perf = build("no-perf", source="no_perf.c")
     steps = [*PROGRAMS["short children"], "account", "account"]
     pyagent("-o", "x.apc", "-C", "cpu_busy", "--app", work, *steps, before=[no_perf])
-    assert_agrees(exits=None)
+    assert_agrees()
 
 
 def test_a_program_that_the_time_limit_ends(work, spawn):
@@ -80,7 +84,8 @@ def test_a_program_that_the_time_limit_ends(work, spawn):
     wait_for(lambda: Path("account").exists() and Path("account").read_text())
     agent.terminate()
     agent.wait(30)
-    assert_agrees(exits=200, slack_s=0.021)  # /proc has a living parent's account of its children in ticks
+    # /proc has a living parent's account of its children in ticks, and without their switches.
+    assert_agrees(unseen_switches=2 * 200, slack_s=0.021)
 
 
 @pytest.mark.parametrize("has_perf", [False, True])
@@ -88,13 +93,36 @@ def test_children_that_end_between_two_looks_are_counted_once(work, build, has_p
     steps = ["child", 1, "burn", 300, "sleep", 700, "child", 1, "sleep", 100, "hold", 40, "account", "account"]
     before = [] if has_perf else [build("no-perf", source="no_perf.c")]
     pyagent("-o", "x.apc", "--app", work, *steps, before=before)
-    assert_agrees(exits=None)
+    assert_agrees()
 
 
 def test_children_that_nobody_waits_for(work):
     steps = ["unwaited", 0, *["child", 2, "burn", 30, "account", "account"] * 12, "account", "account"]
+    before_ns = withheld_ns()
     pyagent("-o", "x.apc", "--app", work, *steps)
-    assert measured()[0] == pytest.approx(truth()[0], rel=0.05)
+    stolen_s = (withheld_ns() - before_ns) / 1e9  # only perf's clock has these children, and it counts stolen time
+    assert 0.95 * truth()[0] < measured()[0] < 1.05 * truth()[0] + stolen_s
+
+
+def test_a_part_of_the_capture_does_not_get_the_switches_of_the_whole(work):
+    whole = capture("--app", work, "children", 50, "sleep", 400)
+    assert whole["context_switches"] >= 100
+    assert report("x.apc", "--from", whole["duration_s"] - 0.2)["context_switches"] < 10
+
+
+@pytest.mark.parametrize(("withheld_ms", "is_perfs"), [(0, True), (100, False)])
+def test_time_that_a_hypervisor_took_is_not_the_programs(spawn, work, monkeypatch, withheld_ms, is_perfs):
+    """perf's clock runs on through stolen time. No test can make a hypervisor steal, so both figures are made up."""
+    target = spawn(work, "child", 1, "await", "end")
+    family = Family([target.pid])
+    wait_for(lambda: len(family.members()) == 2)
+    run = Run(Sampling(0, False, False, True, False, "yes", None), None, None, None, pids=[target.pid], family=family)
+    monkeypatch.setattr(usage, "withheld_ns", iter([0, withheld_ms * 10**6]).__next__)
+    with contextlib.closing(usage.UsageMeter(run, None)) as meter:
+        meter.begin()
+        run.perf_cpu_ns = lambda: 100 * 10**6
+        meter.look()
+        assert (meter.note(0, is_exact=True)["cpu_ns"] == 100 * 10**6) == is_perfs
 
 
 def test_a_small_program_is_not_charged_the_agents_size(work):

@@ -128,7 +128,7 @@ def test_a_file_system_that_states_no_size_is_used(disk):
 
 
 def test_a_huge_disk_that_is_almost_full_is_still_used(monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: (8 << 40, 0, 2 << 30))
+    monkeypatch.setattr(room, "_total_and_free_bytes", lambda _: (8 << 40, 2 << 30))
     huge = room.Room(".", 1 / 2)
     assert huge.above(huge.spare_bytes) == (2048 - 256) << 20
 
