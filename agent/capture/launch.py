@@ -189,7 +189,8 @@ def _start_reaper(channel: int, inherited: Inherited) -> subprocess.Popen[bytes]
         adopt_orphans()
         os.set_inheritable(channel, True)
 
-    flags = "-IS" if sys.flags.ignore_environment else "-S"
+    # Python's variables, such as PYTHONPERFSUPPORT, are meant for the program. Only PYTHONHOME may be vital to us.
+    flags = "-S" if "PYTHONHOME" in os.environ and not sys.flags.ignore_environment else "-IS"
     # Descriptors that the agent was given are for the program, and the agent's own close on exec.
     return subprocess.Popen([sys.executable, flags, _REAPER, str(channel)], close_fds=False, preexec_fn=prepare)
 

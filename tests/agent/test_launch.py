@@ -52,6 +52,26 @@ def test_a_pipe_that_the_program_closes_is_not_held_by_its_reaper(spawn):
     assert reaper.cwd() == "/"
 
 
+def test_nothing_heavy_is_loaded_and_pythons_variables_leave_the_reaper_alone():
+    done = pyagent("-o", "x.apc", "--no-symbols", "--app", "true", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = [line.split()[-1] for line in done.stderr.splitlines() if line.startswith("import time:")]
+    assert imported.count("encodings") == 1
+    assert not {"numpy", "psutil", "bdb", "_pickle", "_hashlib"}.intersection(imported)
+
+
+def test_the_interpreter_may_be_a_shell_script_as_in_the_bundle():
+    Path("python3").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    os.chmod("python3", 0o755)
+    start = f"import sys; sys.executable = {os.path.abspath('python3')!r}; from pyagent.tools.main import main; main()"
+    given = ["bash", "-c", 'trap "" INT; exec "$@" 10</dev/null', "bash"]
+    alone, profiled = (
+        subprocess.run([*given, *agent, "sh", "-c", SURROUNDINGS], input="", capture_output=True, text=True, check=True)
+        for agent in (["env"], ["env", sys.executable, "-I", "-c", start, "-o", "x.apc", "--app"])
+    )
+    assert profiled.stdout == alone.stdout
+    assert report()["app_exit"] == 0
+
+
 def test_a_signal_is_shown_and_stored():
     assert "SIGSEGV" in pyagent("-o", "x.apc", "--app", "sh", "-c", "kill -SEGV $$").stderr
     assert report()["app_exit"] == -signal.SIGSEGV
