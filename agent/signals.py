@@ -13,21 +13,26 @@ from pyagent.terminal.console import REPEATED_SIGNAL_S
 log = logging.getLogger(__name__)
 
 
-def on_ending_signal(inherited: Inherited, stop: Callable[[str, bool], None]) -> None:
+def on_ending_signal(
+    inherited: Inherited, stop: Callable[[str, bool], None], hurry: Callable[[], bool] = lambda: False
+) -> None:
     """The first signal calls `stop` with the cause, and whether it is the terminal's Ctrl-C.
 
-    A later one gives up waiting, except for SIGHUP: a terminal that closes is no sign of impatience.
+    A later one calls `hurry`, and leaves at once if that can do nothing. SIGHUP does neither: a terminal that closes is
+    no sign of impatience.
     """
     loop = asyncio.get_running_loop()
-    first_at: list[float] = []
+    heeded_at: list[float] = []
 
     def handle(number: int) -> None:
-        if not first_at:
-            first_at.append(loop.time())
+        if not heeded_at:
+            heeded_at.append(loop.time())
             stop(f"the agent got {signal.Signals(number).name}", number == signal.SIGINT and _is_in_the_foreground())
-        elif number != signal.SIGHUP and loop.time() - first_at[0] > REPEATED_SIGNAL_S:
-            log.warning("interrupted again, so leaving at once")
-            os._exit(128 + number)
+        elif number != signal.SIGHUP and loop.time() - heeded_at[-1] > REPEATED_SIGNAL_S:
+            heeded_at.append(loop.time())
+            if not hurry():
+                log.warning("interrupted again, so leaving at once")
+                os._exit(128 + number)
 
     for number in ENDING_SIGNALS:
         if number != signal.SIGHUP or number not in inherited.ignored_signals:  # nohup

@@ -33,14 +33,18 @@ class Stat(NamedTuple):
 
     process: Process
     parent: int
+    group: int
     session: int
     is_alive: bool
     threads: int
     has_reaped: bool  # whether it has ever waited for a child
     reaped_cpu_ns: int  # of the children that it has waited for, and of theirs, to a tick
-    ignores_children: bool  # it ignores SIGCHLD, so the kernel keeps no account of them
+    ignored_signals: int  # a bit for each
     memory_sign: tuple[bytes, ...]  # its page faults and resident size. While they stay the same, so does its peak
     wait_status: int  # once it is a zombie; 0 for a reader who may not know
+
+    def ignores(self, number: signal.Signals) -> bool:
+        return bool(self.ignored_signals >> (number - 1) & 1)
 
 
 def all_pids(root: str = "") -> set[int]:
@@ -72,13 +76,14 @@ def parse_stat(pid: int, text: bytes) -> Stat | None:
     return Stat(
         Process(int(fields[19]) * TICK_NS, pid),
         parent=int(fields[1]),
+        group=int(fields[2]),
         session=int(fields[3]),
         # A process whose first thread has ended looks like a zombie, but lives while it has others.
         is_alive=fields[0] not in b"ZX" or int(fields[17]) > 1,
         threads=int(fields[17]),
         has_reaped=fields[8] != b"0",
         reaped_cpu_ns=(int(fields[13]) + int(fields[14])) * TICK_NS,
-        ignores_children=bool(int(fields[30]) >> (signal.SIGCHLD - 1) & 1),
+        ignored_signals=int(fields[30]),
         memory_sign=(fields[7], fields[9], fields[21]),
         wait_status=int(fields[49]) if len(fields) > 49 else 0,  # qemu-user makes up a shorter line for our own pid
     )

@@ -104,6 +104,9 @@ class Capture:
             self._note_early_end(cause)
         self.stop()
 
+    def hurry(self) -> bool:
+        return self._life.hurry()
+
     def abandon(self, cause: str) -> None:
         """Ends the capture for a trouble of our own. A launched program runs to its end, and `run` waits for that."""
         if not self.is_ending:

@@ -157,14 +157,19 @@ class Program:
         if not self._problem.done():
             self._problem.set_result(problem)
 
-    async def end(self, already_told: bool) -> None:
-        """Ends whatever of the program still runs. `already_told`: it got the terminal's Ctrl-C too."""
+    def is_answering_ctrl_c(self) -> bool:
+        """Whether the program still runs, or a descendant that the terminal's signal has reached."""
+        if not self.status.done():
+            return not self.reaper_has_ended.done()
+        stats = filter(None, (stat_of(process.pid) for process in self.family.living()))
+        return any(stat.group == os.getpgrp() and not stat.ignores(signal.SIGINT) for stat in stats)
+
+    async def end(self) -> None:
+        """Ends whatever of the program still runs."""
         if not self.was_released:
             with contextlib.suppress(OSError):
                 self._channel.shutdown(socket.SHUT_WR)  # a process that is still held then exits
             await asyncio.wait([self.reaper_has_ended], timeout=_GRACE_S)
-        elif already_told:
-            await asyncio.wait([self.status], timeout=_GRACE_S)
         self._read_reports()
         if self.reaper_has_ended.done() and self.status.done():
             return

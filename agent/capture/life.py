@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from pyagent.wire.xml.session import Session
 
 _STRAGGLERS_S = 0.3  # for helpers that end because the program did, such as Python's resource tracker
 _STRAGGLERS_POLL_S = 0.02
+_ANSWER_S, _ANSWER_POLL_S = 3, 0.1
 _MOST_NAMES = 3
 
 log = logging.getLogger(__name__)
@@ -41,11 +43,17 @@ class Life:
         self._loop = asyncio.get_running_loop()
         self._interrupted: asyncio.Future[None] = self._loop.create_future()
         self._program_was_told = False
+        self._is_patient = False
 
     def interrupt(self, from_terminal: bool) -> None:
         self._program_was_told |= from_terminal
         if not self._interrupted.done():
             self._interrupted.set_result(None)
+
+    def hurry(self) -> bool:
+        """Stops waiting for a program that got Ctrl-C. False if that is not what holds the agent up."""
+        was_patient, self._is_patient = self._is_patient, False
+        return was_patient
 
     async def until_targets_end(self, on_exit: Callable[[], None]) -> bool:
         """Whether the capture ends with them. `on_exit` is called at once for each attached process."""
@@ -92,17 +100,37 @@ class Life:
         if (program := self.program) is None:
             return
         if not program.was_released:
-            await program.end(already_told=False)
+            await program.end()
             return
         is_waited_for = self.parting is Parting.WAIT
         if self.parting is Parting.END or (is_waited_for and not await self._wait(program, time_left_s, error)):
-            await program.end(self._program_was_told)
+            if self._program_was_told:
+                await self._let_it_answer_ctrl_c(program)
+            await program.end()
         if program.status.done():
             status = program.status.result()
             log.info("%s %s", program.name, describe_exit(status, program.was_signalled))
             self._run.output.note({"type": "app_exit", "status": status, "ended_by_agent": program.was_signalled})
         else:
             log.warning("%s is left running, as process %d", program.name, program.pid)
+
+    async def _let_it_answer_ctrl_c(self, program: Program) -> None:
+        """It may be saving its work, which a SIGTERM would spoil. Only an agent without clients can wait for long."""
+        self._is_patient = True
+        try:
+            if not await self._has_answered(program, _ANSWER_S) and not self._run.may_be_joined:
+                log.warning("the capture has stopped, and %s still runs. Another Ctrl-C ends it", program.name)
+                await self._has_answered(program, math.inf)
+        finally:
+            self._is_patient = False
+
+    async def _has_answered(self, program: Program, most_s: float) -> bool:
+        deadline = self._loop.time() + most_s
+        while self._is_patient and program.is_answering_ctrl_c():
+            if self._loop.time() > deadline:
+                return False
+            await asyncio.wait([program.reaper_has_ended], timeout=_ANSWER_POLL_S)
+        return True
 
     async def _wait(self, program: Program, time_left_s: float | None, error: Failure | None) -> bool:
         """Whether it ended by itself, before the time limit or a signal."""

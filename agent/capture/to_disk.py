@@ -30,7 +30,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     namer = Namer(capture, settings, session)
     if not options.no_symbols:
         capture.track_mapped_files()
-    on_ending_signal(inherited, capture.interrupt)
+    on_ending_signal(inherited, capture.interrupt, capture.hurry)
     documents = {
         CAPTURED: stamp_captured(captured_xml(options, session, inventory, selection), int(time.time()), local=True),
         COUNTERS: inventory.counters_xml(options.is_system_wide),

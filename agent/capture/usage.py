@@ -1,6 +1,7 @@
 """The kernel's own account of the profiled processes, as getrusage has it: CPU time, switches and peak size."""
 
 import asyncio
+import signal
 import time
 from typing import NamedTuple
 
@@ -138,7 +139,7 @@ class UsageMeter:
         own_ns, stat = cpu_ns_of(process.pid), parse_stat(process.pid, self._stats.read(process))
         if own_ns is None or stat is None or stat.process != process:
             return None
-        self._has_ignored_children |= stat.ignores_children
+        self._has_ignored_children |= stat.ignores(signal.SIGCHLD)
         return _Account(own_ns, stat.reaped_cpu_ns, stat.threads, stat.memory_sign)
 
     def _add_up(self, accounts: dict[Process, _Account], reaper_ns: int) -> None:

@@ -148,6 +148,38 @@ def test_ctrl_c_on_a_terminal_reaches_the_program_once(spawn):
     assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (7, False, True)
 
 
+def interrupted_on_a_terminal(spawn, script):
+    """Ctrl-C is pressed when the script has made the file `ready`. Returns the agent and the keyboard."""
+    ours, theirs = pty.openpty()
+    with open("log", "w") as log:
+        agent = spawn("setsid", "--ctty", PYAGENT, "-o", "x.apc", "--app", "sh", "-c", script, stdin=theirs, stderr=log)
+    wait_for(Path("ready").exists)
+    os.write(ours, b"\x03")
+    return agent, ours
+
+
+def test_a_program_may_take_its_time_to_save_its_work_after_ctrl_c(spawn):
+    """Its wrapper ends at once, and a server in the background never hears the signal."""
+    saving = "until [ -e go ]; do sleep 0.05; done; touch saved; exit"
+    Path("train").write_text(f"trap '{saving}' INT; touch ready; while :; do sleep 0.05; done")
+    wrapper = "sleep 60 & echo $! > server; env --default-signal=INT sh train & wait"
+    agent, _ = interrupted_on_a_terminal(spawn, wrapper)
+    wait_for(lambda: "Another Ctrl-C" in Path("log").read_text())
+    Path("go").touch()
+    assert agent.wait(30) == 0
+    assert Path("saved").exists()
+    assert not is_alive(int(Path("server").read_text()))
+
+
+def test_another_ctrl_c_ends_a_program_that_lives_on_and_saves_the_capture(spawn):
+    agent, keyboard = interrupted_on_a_terminal(spawn, "trap : INT; touch ready; while :; do sleep 0.05; done")
+    wait_for(lambda: "Another Ctrl-C" in Path("log").read_text())
+    os.write(keyboard, b"\x03")
+    assert agent.wait(30) == 0
+    summary = report()
+    assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (-signal.SIGTERM, True, True)
+
+
 def test_a_terminal_that_closes_is_a_clean_end_also_for_unbuffered_output(spawn):
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "env": {**os.environ, "PYTHONUNBUFFERED": "1"}}
