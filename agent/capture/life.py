@@ -118,7 +118,8 @@ class Life:
         """It may be saving its work, which a SIGTERM would spoil. Only an agent without clients can wait for long."""
         self._is_patient = True
         try:
-            if not await self._has_answered(program, _ANSWER_S) and not self._run.may_be_joined:
+            serves_clients = self._run.may_be_joined
+            if not await self._has_answered(program, _ANSWER_S) and not serves_clients:
                 log.warning("the capture has stopped, and %s still runs. Another Ctrl-C ends it", program.name)
                 await self._has_answered(program, math.inf)
         finally:

@@ -35,6 +35,15 @@ def _report(channel: int, *words: object) -> None:
         pass  # the agent is gone, and the orphans still have to be reaped
 
 
+def _take_our_name() -> None:
+    """A program that looks for or kills every `python` must not find us."""
+    try:
+        with open("/proc/self/comm", "wb") as name:
+            name.write(b"pyagent-reaper")
+    except OSError:
+        pass
+
+
 def _peak_bytes() -> int:
     with open("/proc/self/status", "rb") as status:
         return int(status.read().partition(b"VmHWM:")[2].split()[0]) << 10
@@ -85,6 +94,7 @@ def _let_go_of_everything_but(*kept: int) -> None:
 def main(channel: int) -> None:
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())  # again: a shell script may have started us
     posix.set_inheritable(channel, False)
+    _take_our_name()
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     orders = _read_exactly(channel, int.from_bytes(_read_exactly(channel, 4), "little"))
     outcome, its_end = posix.pipe()

@@ -50,6 +50,7 @@ def test_a_pipe_that_the_program_closes_is_not_held_by_its_reaper(spawn):
     (reaper,) = psutil.Process(agent.pid).children()
     assert reaper.num_fds() <= 2
     assert reaper.cwd() == "/"
+    assert reaper.name() == "pyagent-reaper"  # so that a program's `killall -9 python3` spares it
 
 
 def test_nothing_heavy_is_loaded_and_pythons_variables_leave_the_reaper_alone():

@@ -33,6 +33,7 @@ from pyagent.collectors.perf.event import Access
 from pyagent.collectors.perf.layout import EventLayout
 from pyagent.collectors.perf.pmu import Pmu
 from pyagent.linux.libc import syscall_number
+from pyagent.linux.processes import withheld_ns
 from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, Attrs, Frame, parse_frame
 from pyagent.wire.data.perf import Flag, Sample
 
@@ -174,10 +175,13 @@ def test_a_program_of_one_millisecond_keeps_its_last_records(work):
 def test_software_events_count_exactly(work):
     counters = "PERF_COUNT_SW_PAGE_FAULTS,PERF_COUNT_SW_TASK_CLOCK,PERF_COUNT_SW_CONTEXT_SWITCHES,Perf_Hardware_switch"
     counters = counters.replace("Perf_Hardware", find_clusters()[0].name)
+    before_ns = withheld_ns()
     summary = capture("-C", counters, "--app", work, "faults", 20_000, "fork", 200, *["sleep", 1] * 50)
+    stolen_s, cpu_s = (withheld_ns() - before_ns) / 1e9, summary["cpu_time_s"]
     assert 20_000 < total(summary, "PERF_COUNT_SW_PAGE_FAULTS") < 20_300
-    assert total(summary, "PERF_COUNT_SW_TASK_CLOCK") == pytest.approx(summary["cpu_time_s"], rel=0.05)
-    assert total(summary, "PERF_COUNT_SW_CONTEXT_SWITCHES") == pytest.approx(summary["context_switches"], abs=3)
+    assert 0.95 * cpu_s < total(summary, "PERF_COUNT_SW_TASK_CLOCK") < 1.05 * cpu_s + stolen_s
+    recorded = sum(thread["context_switches"] for thread in summary["threads"])
+    assert total(summary, "PERF_COUNT_SW_CONTEXT_SWITCHES") == pytest.approx(recorded, abs=3)
     assert total(summary, counters.rpartition(",")[2]) >= 50
 
 
