@@ -1,33 +1,33 @@
-"""The page as one document, with its scripts and the chart library inside."""
+"""The page as one document, with its style and its modules inside."""
 
 import base64
-import hashlib
+import json
+import secrets
 from pathlib import Path
-
-from pyagent.wire.errors import Failure
 
 DATA_PLACE = "<!--data-->"
 
 _FOLDER = Path(__file__).with_name("page")
-_SCRIPTS = ("text", "pieces", "reduce", "plot", "axis", "rows", "figures", "flame", "layers", "main")
 
 
 def page_html() -> str:
-    try:
-        from plotly.offline import get_plotlyjs
-    except ImportError:
-        raise Failure("the page needs plotly: `sudo apt install python3-plotly`, or `pip install plotly`") from None
-    scripts = [get_plotlyjs(), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)]
-    # Whatever a name may hold, the browser runs these two scripts and no other, and reaches no other site.
-    hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
-    allowed = " ".join(f"'sha256-{each}'" for each in hashes)
-    policy = f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data:; connect-src 'self'"
-    page = _read("page.html").replace(
-        "<!--policy-->", f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-    )
-    page = page.replace("<!--style-->", f"<style>{_read('page.css')}</style>")
-    return page.replace("<!--scripts-->", "".join(f"<script>{script}</script>" for script in scripts))
+    # One file has no neighbours to import from, so an import map gives each module an address that holds its text.
+    imports = {f"page/{path.name}": _as_address(path) for path in sorted(_FOLDER.glob("*.js"))}
+    # Whatever a name may hold, the browser runs only scripts with this nonce and their imports, and reaches no site.
+    nonce = secrets.token_urlsafe(16)
+    policy = f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:"
+    parts = {
+        "policy": f'<meta http-equiv="Content-Security-Policy" content="{policy}; connect-src \'self\'">',
+        "style": f"<style>{(_FOLDER / 'page.css').read_text(encoding='utf-8')}</style>",
+        "scripts": f'<script type="importmap" nonce="{nonce}">{json.dumps({"imports": imports})}</script>\n'
+        f'<script type="module" nonce="{nonce}">import "page/main.js";</script>',
+    }
+    page = (_FOLDER / "page.html").read_text(encoding="utf-8")
+    for name, part in parts.items():
+        page = page.replace(f"<!--{name}-->", part)
+    return page
 
 
-def _read(name: str) -> str:
-    return (_FOLDER / name).read_text(encoding="utf-8")
+def _as_address(module: Path) -> str:
+    named = module.read_bytes() + f"//# sourceURL=page/{module.name}\n".encode()  # for the browser's debugger
+    return f"data:text/javascript;base64,{base64.b64encode(named).decode()}"

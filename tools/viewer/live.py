@@ -8,15 +8,17 @@ from pyagent.apc.analysis.functions import Profile
 from pyagent.apc.folder import CAPTURED, EVENTS
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.live import LiveCapture
+from pyagent.apc.model.selection import EARLIEST, LATEST
 from pyagent.tools.remote.subscription import Subscription
+from pyagent.tools.viewer.losses import record_times
 from pyagent.tools.viewer.pieces import Piece, encode_piece
 from pyagent.tools.viewer.scene import samples, scene
 from pyagent.tools.viewer.server import PageServer
 from pyagent.wire.catalogue import parse_events
-from pyagent.wire.data.times import MAX_TIME_NS
 from pyagent.wire.errors import Failure
 from pyagent.wire.notes import CodeFile
 from pyagent.wire.stream import Message, Response
+from pyagent.wire.text import printable
 from pyagent.wire.xml.documents import parse_captured
 
 LIVE_RATE_MS = 100
@@ -36,15 +38,17 @@ class LiveBoard:
         self._curves = Curves(with_stretches=True)
         self._asked: dict[CodeFile, set[int]] = collections.defaultdict(set)
         self._may_ask = True
+        self._last_records_ns: dict[int, int] = {}  # by CPU
         self._loop = loop = asyncio.get_running_loop()
         self._due: asyncio.TimerHandle | None = None
-        server.samples_within = lambda *seconds: asyncio.run_coroutine_threadsafe(
-            self._samples(*seconds), loop
+        server.samples_within = lambda *range_ns: asyncio.run_coroutine_threadsafe(
+            self._samples(*range_ns), loop
         ).result()
 
     async def follow(self) -> Failure | None:
         """Until the capture ends. Returns what cut it short, if anything did."""
         problem = None
+        self._publish()  # the agent may wait for its program before it sends anything
         try:
             await self._subscription.stream(self._on_frame, self._capture.add_note)
         except Failure as error:
@@ -62,7 +66,13 @@ class LiveBoard:
             self._due.cancel()
         self._due, capture = None, self._capture
         capture.trim(WINDOW_NS, MAX_BYTES)
-        fields = scene(capture.step(), self._curves, problem) | {"live": is_live, "start": capture.oldest_ns / 1e9}
+        fields = scene(step := capture.step(), self._curves, self._last_records_ns)
+        self._last_records_ns |= {cpu: int(time_ns[-1]) for cpu, time_ns in record_times(step)}
+        fields["isLive"], fields["start"] = is_live, capture.oldest_ns
+        if capture.oldest_ns:
+            fields["limits"] = capture.oldest_ns, fields["limits"][1]
+        if problem:
+            fields["problems"].insert(0, printable(problem))
         piece = b"".join(encode_piece(fields))
         capture.charge(len(piece))
         self._server.publish([piece], keep=capture.steps_kept)
@@ -72,12 +82,12 @@ class LiveBoard:
         await self._ask_for_names(self._capture.recent_samples())
         self._may_ask = False
 
-    async def _samples(self, from_s: float, to_s: float) -> Piece:
+    async def _samples(self, from_ns: int, to_ns: int) -> Piece:
         """Names are looked up only now, since that is work for the board."""
-        start_ns, end_ns = (min(max(round(each * 1e9), -MAX_TIME_NS), MAX_TIME_NS) for each in (from_s, to_s))
-        part = self._capture.recent_samples().between(start_ns, end_ns + 1)
+        start_ns, end_ns = (min(max(each, EARLIEST), LATEST) for each in (from_ns, to_ns))
+        part, oldest_ns = self._capture.recent_samples().between(start_ns, end_ns), self._capture.oldest_ns
         await self._ask_for_names(part)
-        return encode_piece({"samples": samples(Profile(part, self._symbols_folder))})
+        return encode_piece({"samples": samples(Profile(part, self._symbols_folder)), "start": oldest_ns})
 
     async def _ask_for_names(self, part: Capture) -> None:
         if not (self._may_ask and self._subscription.gives_names):

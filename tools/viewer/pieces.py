@@ -5,14 +5,16 @@ Two 32-bit lengths come first, of the JSON and of all that follows the lengths. 
 
 import json
 import struct
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyagent.wire.data.words import Words
 from pyagent.wire.errors import Failure
 
-Json = dict[str, Any]
+Numbers = NDArray[Any]  # integers or floats, of any width
 Piece = list[bytes | memoryview]
 
 MAX_BYTES = 1 << 30  # a browser's tab cannot hold much more
@@ -20,18 +22,18 @@ _NARROW_TYPES = ("i1", "i2", "i4")
 
 
 class Times(NamedTuple):
-    """Sent as steps, which are small. The page gets seconds."""
+    """Sent as steps, which are small."""
 
     nanoseconds: Words
 
 
-def encode_piece(fields: Json) -> Piece:
+def encode_piece(fields: Mapping[str, object]) -> Piece:
     """An array that stands in several places is sent once."""
     parts: Piece = []
-    columns: dict[int, Json] = {}
+    columns: dict[int, dict[str, str | int]] = {}
     size = 0
 
-    def described(value: Any) -> Any:
+    def described(value: object) -> object:
         nonlocal size
         if isinstance(value, dict):
             return {name: described(each) for name, each in value.items()}
@@ -42,7 +44,7 @@ def encode_piece(fields: Json) -> Piece:
         array = value.nanoseconds if isinstance(value, Times) else value
         if id(array) not in columns:
             first = {"first": int(array[0]) if len(array) else 0} if isinstance(value, Times) else {}
-            narrow = _narrowed(np.diff(array, prepend=array[:1]) if first else array)
+            narrow = narrowed(np.diff(array, prepend=array[:1]) if first else array)
             columns[id(array)] = {"column": narrow.dtype.str[1:], "at": size, "count": len(narrow), **first}
             parts.extend((narrow.view(np.uint8).data, bytes(-narrow.nbytes % 8)))
             size += narrow.nbytes + len(parts[-1])
@@ -55,7 +57,7 @@ def encode_piece(fields: Json) -> Piece:
     return [struct.pack("<II", len(text), len(text) + size) + text, *parts]
 
 
-def _narrowed(array: Any) -> Any:
+def narrowed(array: Numbers) -> Numbers:
     if array.dtype.kind == "f":
         return np.ascontiguousarray(np.nan_to_num(array), f"<f{array.itemsize}")
     lowest, highest = array.min(initial=0), array.max(initial=0)

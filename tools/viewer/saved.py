@@ -5,21 +5,23 @@ import zlib
 
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.threads import CpuUse
+from pyagent.apc.analysis.work import silent_armnn
 from pyagent.apc.model.capture import Capture
 from pyagent.tools.output_file import output_file
 from pyagent.tools.viewer.html import DATA_PLACE, page_html
 from pyagent.tools.viewer.pieces import Piece, encode_piece
 from pyagent.tools.viewer.scene import samples, scene
+from pyagent.wire.text import printable
 
 _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
 
 
 def whole_piece(capture: Capture, profile: Profile, report: str) -> Piece:
-    problem = "" if capture.contents.is_complete else "This capture was cut short"
-    return encode_piece(
-        scene(capture, Curves(with_stretches=True), problem)
-        | {"notes": [], "samples": samples(profile), "report": report}
-    )
+    whole = scene(capture, Curves(with_stretches=True))
+    whole["samples"], whole["report"] = samples(profile), report
+    whole["warnings"] += map(printable, [*CpuUse(capture).warnings(), *silent_armnn(capture)])
+    return encode_piece(whole)
 
 
 def write_page(path: str, capture: Capture, profile: Profile, report: str) -> None:

@@ -36,7 +36,7 @@ class PageServer(socketserver.ThreadingTCPServer):
     def __init__(self, port: int) -> None:
         self.page = page_html().encode()
         self.secret = secrets.token_urlsafe(16)
-        self.samples_within: Callable[[float, float], Piece] | None = None  # seconds; for a live board
+        self.samples_within: Callable[[int, int], Piece] | None = None  # nanoseconds; for a live board
         self._pieces: collections.deque[Piece] = collections.deque()
         self._published = 0
         self._news = threading.Condition()
@@ -79,11 +79,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        secret, _, name = path.removeprefix("/").partition("/")
+        secret, slash, name = path.removeprefix("/").partition("/")
         # Another site can point a name of its own at loopback, but cannot forge this header.
         is_ours = self.headers.get("Host", "").split(":")[0] in ("127.0.0.1", "localhost")
         if not (is_ours and hmac.compare_digest(secret.encode(), self.server.secret.encode())):
             self._answer([b"Open the whole address that `pyagent view` printed."], "text/plain", HTTPStatus.FORBIDDEN)
+            return
+        if not slash:  # the page asks for its data by relative addresses
+            self._answer([], "text/plain", HTTPStatus.FOUND, {"Location": f"/{self.server.secret}/"})
             return
         try:
             self._serve(name, dict(urllib.parse.parse_qsl(query)))
@@ -99,7 +102,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             seen, pieces = self.server.pieces_after(int(query["after"]))
             self._answer([part for piece in pieces for part in piece], headers={"Pieces": str(seen)})
         elif name == "samples" and self.server.samples_within:
-            self._answer(self.server.samples_within(float(query["from"]), float(query["to"])))
+            self._answer(self.server.samples_within(int(query["from"]), int(query["to"])))
         else:
             raise KeyError(name)
 

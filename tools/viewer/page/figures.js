@@ -1,88 +1,97 @@
-// The selected range in figures: its energy, the times of its regions and inferences, and its hottest functions.
+// The panel that describes the selected range: its energy, the times of its calls, and its hottest functions.
 
-const MOST_TABLE_ROWS = 10;
+import { samplesIn, showFlame } from "page/flame.js";
+import { showNetworks } from "page/layers.js";
+import { fetchedSamples } from "page/pieces.js";
+import { charts, spanRows } from "page/rows.js";
+import { energyWithin, stacksWithin, tallies, timesWithin } from "page/sums.js";
+import { byId, counted, duration, fillTable, inUnits, percent, seconds, tableRow } from "page/text.js";
+import { countedRange, view } from "page/view.js";
 
-// Adds up the model's stretches: each value stands for a length of time, which ends `lead` after the value's own.
-function energyWithin(line, [from, to]) {
-  let [joules, covered] = [0, 0];
-  for (const { time, value, held = value, scale, lengths, lead } of line.segments) {
-    for (let index = firstAtOrAfter(time, from - lead); index < time.length; index++) {
-      const end = time[index] + lead;
-      const start = end - lengths[lengths.length > 1 ? index : 0];
-      if (start > to) break;
-      const inside = Math.min(end, to) - Math.max(start, from);
-      joules += inside * held[index] * scale;
-      covered += inside;
-    }
-  }
-  return [joules, covered];
-}
+/** @import { Time } from "page/sums.js" */
 
+/** The last samples that a live board gave, which it may since have forgotten. */
+let asked = { range: /** @type {TimeRange} */ ([0, 0]), samples: /** @type {Samples | null} */ (null), start: 0 };
+
+/** @param {TimeRange} range */
 function showEnergy(range) {
-  const lines = [...rows.values()].flatMap((row) => [...(row.lines ?? [])]).filter(([, line]) => line.latest.lengths);
-  fillTable(byId("energy"), ["Rail", "Energy", "Mean", "Measured"], lines.map(([name, line]) => {
-    const [joules, covered] = energyWithin(line, range);
-    const figures = covered > 0 ? [inUnits(joules, "J", 4), inUnits(joules / covered, "W", 4)] : ["-", "-"];
-    return [name, ...figures, percent(covered, range[1] - range[0])];
-  }));
-}
-
-// Of the spans that lie wholly in the range. A network's labels go by their place, as layers may share a name.
-function timesWithin(track, range) {
-  const times = new Map();
-  forEachSpan(track, range, (start, end, label, { labels, layers }) => {
-    if (start < range[0] || end > range[1]) return;
-    const key = layers ? label : labels[label][1];
-    if (!times.has(key)) times.set(key, { count: 0, total: 0 });
-    const time = times.get(key);
-    time.count++;
-    time.total += end - start;
+  const tracks = [...charts.values()].flatMap((chart) => [...chart.lines.values()].map((line) => line.track));
+  const length = view.range[1] - view.range[0];
+  const rails = tracks.filter((track) => track.latest.isPower);
+  fillTable(byId("energy"), ["Rail", "Energy", "Mean", "Measured"], rails, (track) => {
+    const { joules, covered } = energyWithin(track, range);
+    const figures = covered > 0 ? [inUnits(joules, "J"), inUnits(joules / (covered / 1e9), "W")] : ["-", "-"];
+    return tableRow("td", [track.latest.name, ...figures, percent(Math.min(covered, length), length)]);
   });
-  return times;
 }
 
+/** @param {TimeRange} range */
 function showTimes(range) {
-  const entries = [];
+  /** @type {[string | number, Time][]} */
+  let calls = [];
   const networks = [];
-  for (const row of [...rows.values()].filter((each) => each.track?.latest.timed)) {
-    const times = timesWithin(row.track, range);
-    if (row.track.latest.layers) {
-      if (times.has(0)) entries.push([row.title, times.get(0)]);
-      networks.push([row, times]);
-    } else {
-      for (const entry of times) entries.push(entry);
-    }
+  for (const { track } of spanRows.values()) {
+    const { kind, chart, network } = track.latest;
+    if (kind === "region") calls = [...calls, ...timesWithin(track, range)];
+    if (!network) continue;
+    const times = timesWithin(track, range);
+    const inferences = times.get(0);
+    if (inferences) calls.push([chart, inferences]);
+    networks.push({ spans: track.latest, layers: network.layers, times });
   }
-  entries.sort((a, b) => b[1].total - a[1].total);
-  const cells = ([name, { count, total }]) => [name, count.toLocaleString("en"), inUnits(total / count, "s"), inUnits(total, "s")];
-  fillTable(byId("times"), ["Inference or region", "Calls", "Mean", "Total"], entries.slice(0, MOST_TABLE_ROWS).map(cells));
+  calls.sort((a, b) => b[1].total - a[1].total);
+  fillTable(byId("times"), ["Inference or region", "Calls", "Mean", "Total"], calls, ([name, { count, total }]) =>
+    tableRow("td", [String(name), count.toLocaleString("en"), inUnits(total / 1e9 / count, "s"), duration(total)]));
   showNetworks(networks);
 }
 
-// Each call stack that was sampled in the range, outermost first, with its number of samples.
-function stacksWithin({ time, stack, frames, starts }, [from, to]) {
-  const counts = new Uint32Array(starts.length - 1);
-  for (let index = 0; index < time.length; index++) if (time[index] >= from && time[index] <= to) counts[stack[index]]++;
-  const stacks = [];
-  counts.forEach((count, number) => count && stacks.push([frames.subarray(starts[number], starts[number + 1]), count]));
-  return stacks;
+/** @param {TimeRange} range */
+function hasLostRecords([from, to]) {
+  return spanRows.get("Losses")?.track.segments.some(({ start, length, label, labels }) =>
+    start.some((time, at) => labels[label[at]][0] === "loss" && time < to && time + length[at] >= from));
 }
 
-function showFunctions(samples, range, whyNone) {
+/** @param {Samples | null} samples @param {TimeRange} range @param {string} [remark] */
+function showFunctions(samples, range, remark) {
   const stacks = samples ? stacksWithin(samples, range) : [];
-  const functions = (samples?.symbols ?? []).map(([name, module]) => ({ name, module, self: 0, total: 0 }));
-  let all = 0;
-  for (const [frames, count] of stacks) {
-    all += count;
-    if (frames.length) functions[frames.at(-1)].self += count;
-    for (const frame of frames) {
-      if (functions[frame].countedIn !== frames) functions[frame].total += count; // recursion counts once
-      functions[frame].countedIn = frames;
+  const all = samplesIn(stacks);
+  const functions = tallies(stacks, samples?.symbols ?? []).filter((each) => each.total);
+  functions.sort((a, b) => b.self - a.self || b.total - a.total);
+  fillTable(byId("functions"), [`Function (${counted(all, "sample")})`, "Self", "Total"], functions, (each) =>
+    tableRow("td", [each.name, percent(each.self, all), percent(each.total, all)], `${each.name}\n${each.module}`));
+  const loss = hasLostRecords(range) ? "Perf records were lost in this range, so samples are missing." : "";
+  byId("samples").textContent = remark ?? (loss || (all ? "" : "No samples in this range."));
+  showFlame(stacks, samples?.symbols ?? []);
+}
+
+/** @param {TimeRange} range */
+async function showLiveFunctions(range) {
+  const shown = view.range;
+  if (view.isFollowing) return showFunctions(null, range, "Pause or select a range to see its functions.");
+  const wasAsked = asked.range[0] <= shown[0] && shown[1] <= asked.range[1];
+  if (!(wasAsked && shown[0] < view.start)) {
+    showFunctions(null, range, "Asking for function names…");
+    try {
+      const answer = await fetchedSamples(range);
+      if (shown !== view.range) return;
+      asked = { ...answer, range: shown };
+    } catch (error) {
+      if (shown === view.range) showFunctions(null, range, `No functions: ${/** @type {Error} */ (error).message}`);
+      return;
     }
   }
-  const hottest = functions.filter((each) => each.self).sort((a, b) => b.self - a.self).slice(0, MOST_TABLE_ROWS);
-  const cells = (each) => Object.assign([each.name, percent(each.self, all), percent(each.total, all)], { tip: `${each.name}\n${each.module}` });
-  fillTable(byId("functions"), [`Function (${all.toLocaleString("en")} samples)`, "Self", "Total"], hottest.map(cells));
-  byId("samples").textContent = all ? "" : (whyNone ?? "No samples in this range.");
-  showFlame(stacks, functions, all);
+  const forgotten = `The samples before ${seconds(asked.start)} s are no longer held.`;
+  showFunctions(asked.samples, range, shown[0] < asked.start ? forgotten : undefined);
+}
+
+/** @param {Samples | null} samples Those of a saved capture. */
+export function showFigures(samples) {
+  const [[from, to], range] = [view.range, countedRange()];
+  const length = duration(to - from);
+  const title = view.isFollowing ? `The last ${length}` : `${length}, from ${seconds(from)} to ${seconds(to)} s`;
+  byId("range").textContent = title;
+  showEnergy(range);
+  showTimes(range);
+  if (samples) showFunctions(samples, range);
+  else showLiveFunctions(range);
 }

@@ -1,48 +1,90 @@
 // The flame graph, with callers above what they call.
 
-const FLAME_LEVEL_PIXELS = 17;
-const FLAME_COLOURS = ["#f6c177", "#f4b063", "#f8d291", "#f2a47a", "#efbd8e"];
-const KERNEL_COLOUR = "#b7cfe8";
-const flame = {};
+import { paintBoxes, tipFor } from "page/paint.js";
+import { byId, counted, percent } from "page/text.js";
 
-function showFlame(stacks, functions, all) {
-  byId("flame-part").hidden = !all;
-  Object.assign(flame, { stacks, functions, all, boxes: [] });
-  if (all) drawFlame([]);
+/** @import { Box } from "page/paint.js" */
+/** @import { Stack } from "page/sums.js" */
+
+const LEVEL_PIXELS = 17;
+const COLOURS = ["#f6c177", "#f4b063", "#f8d291", "#f2a47a", "#efbd8e"];
+const KERNEL_COLOUR = "#b7cfe8";
+
+const canvas = /** @type {HTMLCanvasElement} */ (byId("flame"));
+const flame = {
+  stacks: /** @type {Stack[]} */ ([]),
+  symbols: /** @type {Samples["symbols"]} */ ([]),
+  /** The chain of calls that fills the width. */
+  path: /** @type {number[]} */ ([]),
+  boxes: /** @type {(Box & {module: string, chain: number[], count: number})[]} */ ([]),
+};
+
+/** @param {Stack[]} stacks */
+export const samplesIn = (stacks) => stacks.reduce((sum, { count }) => sum + count, 0);
+
+/** @param {number[]} chain */
+const stacksThrough = (chain) => flame.stacks.filter(({ frames }) => chain.every((each, at) => frames[at] === each));
+
+/** @param {Stack[]} stacks @param {Samples["symbols"]} symbols */
+export function showFlame(stacks, symbols) {
+  byId("flame-part").hidden = !stacks.length;
+  Object.assign(flame, { stacks, symbols, path: [] });
+  drawFlame();
 }
 
-// `path` is the chain of calls that fills the width. Frames narrower than a pixel are not looked into.
-function drawFlame(path) {
-  const width = byId("flame-part").clientWidth;
-  const sum = (stacks) => stacks.reduce((total, [, count]) => total + count, 0);
-  const shown = flame.stacks.filter(([frames]) => path.every((frame, depth) => frames[depth] === frame));
-  const pixelsPerSample = width / sum(shown);
+/** The busiest first. @param {Stack[]} stacks @param {number} depth */
+function calleesOf(stacks, depth) {
+  /** @type {Map<number, {frame: number, stacks: Stack[], count: number}>} */
+  const callees = new Map();
+  for (const stack of stacks) {
+    if (depth >= stack.frames.length) continue;
+    const frame = stack.frames[depth];
+    const callee = callees.get(frame) ?? { frame, stacks: [], count: 0 };
+    callee.stacks.push(stack);
+    callee.count += stack.count;
+    callees.set(frame, callee);
+  }
+  return [...callees.values()].sort((a, b) => b.count - a.count);
+}
+
+/** Frames narrower than a pixel are not looked into. */
+export function drawFlame() {
   flame.boxes = [];
-  for (const waiting = [[[], shown, 0]]; waiting.length; ) {
-    const [chain, stacks, x0] = waiting.pop();
-    const { name, module } = flame.functions[chain.at(-1)] ?? { name: "all", module: "" };
-    const colour = module === "[kernel]" ? KERNEL_COLOUR : FLAME_COLOURS[name.length % FLAME_COLOURS.length];
-    const [count, y0] = [sum(stacks), chain.length * FLAME_LEVEL_PIXELS];
-    const place = { x0, x1: x0 + count * pixelsPerSample, y0, y1: y0 + FLAME_LEVEL_PIXELS - 1 };
-    flame.boxes.push({ ...place, colour, label: name, ink: "#1c2430", module, chain, count });
-    const callees = new Map();
-    for (const stack of stacks) {
-      const frame = stack[0][chain.length];
-      if (frame !== undefined) (callees.get(frame) ?? callees.set(frame, []).get(frame)).push(stack);
-    }
+  if (!flame.stacks.length) return;
+  const width = byId("flame-part").clientWidth;
+  const shown = stacksThrough(flame.path);
+  const pixelsPerSample = width / samplesIn(shown);
+  const waiting = [{ chain: /** @type {number[]} */ ([]), stacks: shown, x0: 0 }];
+  for (const { chain, stacks, x0 } of waiting) {
+    const [label, module] = flame.symbols[chain[chain.length - 1]] ?? ["all", ""];
+    const colour = module === "[kernel]" ? KERNEL_COLOUR : COLOURS[label.length % COLOURS.length];
+    const [count, y0] = [samplesIn(stacks), chain.length * LEVEL_PIXELS];
+    const place = { x0, x1: x0 + count * pixelsPerSample, y0, y1: y0 + LEVEL_PIXELS - 1 };
+    flame.boxes.push({ ...place, colour, label, ink: "#1c2430", module, chain, count });
     let x = x0;
-    for (const [frame, theirs, count] of [...callees].map((each) => [...each, sum(each[1])]).sort((a, b) => b[2] - a[2])) {
-      if (count * pixelsPerSample >= 1) waiting.push([[...chain, frame], theirs, x]);
-      x += count * pixelsPerSample;
+    for (const callee of calleesOf(stacks, chain.length)) {
+      const pixels = callee.count * pixelsPerSample;
+      if (pixels >= 1) waiting.push({ chain: [...chain, callee.frame], stacks: callee.stacks, x0: x });
+      x += pixels;
     }
   }
-  paintBoxes(byId("flame"), width, flame.boxes.reduce((most, box) => Math.max(most, box.y1), 0), flame.boxes);
+  paintBoxes(canvas, width, flame.boxes.reduce((most, box) => Math.max(most, box.y1), 0), flame.boxes);
 }
 
-const flameBoxAt = ({ offsetX: x, offsetY: y }) => flame.boxes.find((box) => box.x0 <= x && x < box.x1 && box.y0 <= y && y <= box.y1);
+/** @param {MouseEvent} event */
+function boxAt({ offsetX: x, offsetY: y }) {
+  return flame.boxes.find((box) => box.x0 <= x && x < box.x1 && box.y0 <= y && y <= box.y1);
+}
 
-tipFor(byId("flame"), (event) => {
-  const box = flameBoxAt(event);
-  return box && [box.label, box.module, `${box.count} samples, ${percent(box.count, flame.all)}`].filter(Boolean).join("\n");
+tipFor(canvas, (event) => {
+  const box = boxAt(event);
+  if (!box) return undefined;
+  // The callers of the zoomed frame are drawn as wide as it is, but have samples of their own.
+  const count = box.chain.length < flame.path.length ? samplesIn(stacksThrough(box.chain)) : box.count;
+  const share = `${counted(count, "sample")}, ${percent(count, samplesIn(flame.stacks))}`;
+  return [box.label, box.module, share].filter(Boolean).join("\n");
 });
-byId("flame").onclick = (event) => drawFlame(flameBoxAt(event)?.chain ?? []);
+canvas.addEventListener("click", (event) => {
+  flame.path = boxAt(event)?.chain ?? [];
+  drawFlame();
+});

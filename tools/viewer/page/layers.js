@@ -1,17 +1,30 @@
-// Each network's layers as a graph, coloured by their time in the range.
+// Each network's layers as a table, beside a graph of their connections that is coloured by their time.
+
+import { paintBoxes } from "page/paint.js";
+import { byId, counted, duration, element, percent, tableRow } from "page/text.js";
+
+/** @import { Time } from "page/sums.js" */
+/** @typedef {{spans: Spans, layers: Layer[], times: Map<string | number, Time>}} TimedNetwork */
 
 const MOST_NETWORKS = 4;
-const LAYER_PIXELS = 21;
+const LAYER_PIXELS = 20; // as in page.css
 const COLUMN_PIXELS = 14;
+const MOST_COLUMNS = 8;
 
-// One layer a line, in execution order. A layer takes the column of an input that has no later use.
+const slowestFirst = /** @type {HTMLInputElement} */ (byId("slowest-first"));
+/** @type {TimedNetwork[]} */
+let shown = [];
+
+/** One layer a line, in execution order. It takes the column of an input with no later use. @param {Layer[]} layers */
 function layerColumns(layers) {
-  const lastUse = layers.map((_, index) => index);
-  layers.forEach(([, inputs], index) => inputs.forEach((input) => (lastUse[input] = Math.max(lastUse[input], index))));
+  const lastUse = [...layers.keys()];
+  layers.forEach(({ inputs }, index) => inputs.forEach((input) => (lastUse[input] = Math.max(lastUse[input], index))));
+  /** @type {number[]} */
   const busyUntil = [];
+  /** @type {number[]} */
   const columns = [];
-  layers.forEach(([, inputs], index) => {
-    const inherited = inputs.filter((input) => input < index && lastUse[input] === index).map((input) => columns[input]);
+  layers.forEach(({ inputs }, index) => {
+    const inherited = inputs.filter((input) => input < index && lastUse[input] === index).map((at) => columns[at]);
     const free = busyUntil.findIndex((until) => until < index);
     columns[index] = inherited.length ? Math.min(...inherited) : free < 0 ? busyUntil.length : free;
     busyUntil[columns[index]] = lastUse[index];
@@ -19,47 +32,64 @@ function layerColumns(layers) {
   return columns;
 }
 
-function drawNetwork(div, { layers, labels }, times) {
+/** @param {Layer[]} layers @param {number[]} totals */
+function graphOf(layers, totals) {
   const columns = layerColumns(layers);
-  const edges = { x: [], y: [], mode: "lines", line: { color: "#9aa5b5", width: 1.2 } };
-  layers.forEach(([, inputs], index) => inputs.forEach((input) => {
-    edges.x.push(columns[input], columns[input], columns[index], null);
-    edges.y.push(input, Math.max(index - 0.8, input), index, null);
+  const count = Math.max(...columns) + 1;
+  const spacing = COLUMN_PIXELS * Math.min(MOST_COLUMNS / count, 1);
+  const x = columns.map((column) => COLUMN_PIXELS / 2 + column * spacing);
+  const y = layers.map((_, index) => (index + 1.5) * LAYER_PIXELS); // below the table's headings
+  const canvas = element("canvas");
+  const pen = paintBoxes(canvas, (count - 1) * spacing + COLUMN_PIXELS + 4, (layers.length + 1) * LAYER_PIXELS, []);
+  pen.strokeStyle = "#8793a5";
+  layers.forEach(({ inputs }, index) => inputs.forEach((input) => {
+    pen.moveTo(x[input], y[input]);
+    pen.lineTo(x[input], Math.max(y[index] - 0.8 * LAYER_PIXELS, y[input]));
+    pen.lineTo(x[index], y[index]);
   }));
-  const totals = layers.map((_, index) => times.get(index + 1)?.total ?? 0);
-  const all = times.get(0)?.total ?? totals.reduce((sum, total) => sum + total, 0);
-  const y = layers.map((_, index) => index);
-  const colorscale = [[0, "#fff3d6"], [0.5, "#f59a3c"], [1, "#b3200e"]];
-  const marker = { size: 14, color: totals, colorscale, cmin: 0, cmax: Math.max(...totals, 1e-9), line: { color: "#7c8798", width: 1 } };
-  const [first, last] = [Math.max(...columns) + 1, div.clientWidth / COLUMN_PIXELS - 1];
-  const texts = (x, textposition, describe) => ({ x: y.map(() => x), y, mode: "text", textposition, text: y.map(describe).map(forPlotly) });
-  const figures = (index) => {
-    const time = times.get(index + 1);
-    return time ? `${layers[index][0]} · ${inUnits(time.total / time.count, "s")} · ${percent(time.total, all)}` : "";
-  };
-  const names = (index) => shortened(labels[index + 1][1], Math.max((last - first) * 2 - 26, 8));
-  const traces = [edges, { x: columns, y, mode: "markers", marker }, texts(first, "middle right", names), texts(last, "middle left", figures)];
-  const axes = { xaxis: { visible: false, range: [-1, last] }, yaxis: { visible: false, range: [layers.length - 0.5, -0.5] } };
-  const font = { ...FONT, size: 12, color: "#1c2430" };
-  plot(div, traces, { width: div.clientWidth, height: layers.length * LAYER_PIXELS, font, ...axes });
-  div.names = labels.slice(1).map((label) => label[1]);
+  pen.stroke();
+  const most = Math.max(...totals, 1);
+  totals.forEach((total, index) => {
+    pen.fillStyle = `hsl(${42 - (35 * total) / most} 90% ${92 - (52 * total) / most}%)`;
+    pen.beginPath();
+    pen.arc(x[index], y[index], 6, 0, 2 * Math.PI);
+    pen.fill();
+    pen.stroke();
+  });
+  return canvas;
 }
 
-function showNetworks(networks) {
-  const busiest = networks.filter(([row, times]) => times.size && row.track.latest.layers.length);
-  busiest.sort((a, b) => (b[1].get(0)?.total ?? 0) - (a[1].get(0)?.total ?? 0));
+/** @param {TimedNetwork} network */
+function partsOf({ spans, layers, times }) {
+  const totals = layers.map((_, index) => times.get(index + 1)?.total ?? 0);
+  const order = [...layers.keys()];
+  if (slowestFirst.checked) order.sort((a, b) => totals[b] - totals[a]);
+  const rows = order.map((index) => {
+    const time = times.get(index + 1);
+    const figures = [time ? duration(time.total / time.count) : "-", percent(totals[index], times.get(0)?.total ?? 0)];
+    return tableRow("td", [spans.labels[index + 1][1], layers[index].backend, ...figures]);
+  });
+  const headings = tableRow("th", ["Layer", "Backend", "Mean", "Share"]);
+  const table = element("table", { className: "layers" }, headings, ...rows);
+  return slowestFirst.checked ? [table] : [graphOf(layers, totals), table];
+}
+
+/** @param {TimedNetwork[]} networks */
+export function showNetworks(networks) {
+  shown = networks.filter(({ layers, times }) => times.size && layers.length);
+  shown.sort((a, b) => (b.times.get(0)?.total ?? 0) - (a.times.get(0)?.total ?? 0));
+  byId("networks-part").hidden = !shown.length;
+  const leftOut = shown.length - MOST_NETWORKS;
+  byId("more-networks").textContent = leftOut > 0 ? `Not shown: ${counted(leftOut, "network")} with less time.` : "";
+  // The boxes stay, so that each keeps how far it was scrolled.
   const parts = byId("networks");
-  while (parts.children.length > busiest.length) {
-    Plotly.purge(parts.lastChild.querySelector(".layers"));
-    parts.lastChild.remove();
-  }
-  busiest.slice(0, MOST_NETWORKS).forEach(([row, times], index) => {
-    if (!parts.children[index]) {
-      const div = element("div", { className: "layers" });
-      tipFor(div, (event) => div.names[Math.floor((event.clientY - div.getBoundingClientRect().top) / LAYER_PIXELS)]);
-      parts.append(element("div", {}, element("h3"), element("div", { className: "graph" }, div)));
-    }
-    parts.children[index].firstChild.textContent = row.title;
-    drawNetwork(parts.children[index].querySelector(".layers"), row.track.latest, times);
+  while (parts.children.length > shown.length) parts.lastElementChild?.remove();
+  shown.slice(0, MOST_NETWORKS).forEach((network, index) => {
+    if (!parts.children[index]) parts.append(element("div", {}, element("h3"), element("div", { className: "graph" })));
+    const [title, graph] = parts.children[index].children;
+    title.textContent = network.spans.chart;
+    graph.replaceChildren(...partsOf(network));
   });
 }
+
+slowestFirst.onchange = () => showNetworks(shown);

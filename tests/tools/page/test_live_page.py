@@ -1,0 +1,106 @@
+"""The page of a board that runs."""
+
+import signal
+import sys
+from pathlib import Path
+
+import boards
+import psutil
+import pytest
+from support import PlainClient, events_file
+
+SHORT_WINDOW = "import pyagent.tools.viewer.live as live, pyagent.tools.main as m; live.WINDOW_NS = 2 * 10**9; m.main()"
+WINDOW_START = 'async () => (await import("page/view.js")).view.start / 1e9'
+EARLIEST_THREAD = 'async () => (await import("page/rows.js")).spanRows.get("Threads").track.segments[0].last / 1e9'
+
+
+def values(page):
+    return [value for stroke in page.strokes("Power")["filesystem_level"] for value in stroke["y"]]
+
+
+@pytest.mark.parametrize("role", ["owner", "guest"])
+def test_a_live_board(daemon, visit, view, work, role):
+    Path("sensor").write_text("11")
+    events = events_file('<event counter="filesystem_level" path="sensor" title="Sensor" class="absolute" units="W"/>')
+    agent = daemon("-E", events, "-C", "filesystem_level,cpu_busy", "--app", work, "burn", 600_000)
+    if role == "guest":
+        streamline = PlainClient()
+        streamline.start(live_rate=1000, call_stack_unwinding="yes")
+        streamline.receive()
+    viewer = view("localhost")
+    page = visit(viewer.url)
+    page.until(lambda: page.text("#state") == "live" and 11 in values(page))
+    boards.overwrite("sensor", "42")
+    page.until(lambda: values(page)[-1:] == [42])
+    assert "filesystem_level 42 W" in page.text("#groups")
+    assert "core 0" in page.strokes("CPU: Busy")
+
+    Path("sensor").write_text("broken")
+    page.until(lambda: "filesystem_level" in page.plot("Gaps").text_content())
+    page.until(lambda: "filesystem_level -" in page.plot("Power").locator("..").text_content())
+    page.tab.click("#follow")
+    assert next(iter(page.until(lambda: page.table("functions")))) == "burn"
+    paused = page.range()
+    page.tab.wait_for_timeout(500)
+    assert page.range() == paused
+    page.tab.click("#follow")
+    page.until(lambda: page.range()[1] > paused[1])
+
+    # A page that opens later has the history, and both outlast the agent.
+    late = visit(viewer.url)
+    late.tab.click("#all")
+    late.until(lambda: 11 in values(late))
+    late.tab.close()
+    agent.send_signal(signal.SIGTERM)
+    page.until(lambda: page.text("#state") == "ended")
+    assert next(iter(page.until(lambda: page.table("functions")))) == "burn"
+    viewer.send_signal(signal.SIGINT)
+    assert viewer.wait(20) == 0 and "Traceback" not in viewer.stderr.read()
+
+
+def test_live_inferences_and_a_lost_board(daemon, visit, view, mnist):
+    agent = daemon("--app", mnist, 0, 100_000)
+    viewer = view("localhost")
+    page = visit(viewer.url)
+    page.until(lambda: "conv2" in [cells[0] for cells in page.rows(".layers")])
+    for process in (agent, *psutil.Process(agent.pid).children()):  # the agent first, or it would end cleanly
+        process.kill()
+    page.until(lambda: "was lost" in page.text("#problems"))
+    page.until(lambda: page.table("functions"))
+    viewer.send_signal(signal.SIGINT)
+    assert viewer.wait(20) == 1
+
+
+def test_a_live_page_forgets_what_leaves_its_window_unless_it_is_paused_there(daemon, visit, view):
+    daemon("--app", "sh", "-c", "while :; do /bin/true; done")
+    page = visit(view("localhost", program=(sys.executable, "-c", SHORT_WINDOW)).url)
+    page.until(lambda: page.range()[0] > 1)
+    assert page.range()[1] - page.range()[0] < 3 and page.tab.evaluate(EARLIEST_THREAD) >= 1
+
+    page.tab.click("#follow")
+    start, end = page.range()
+    functions = page.until(lambda: page.table("functions"))
+    page.until(lambda: page.tab.evaluate(WINDOW_START) > end + 1)
+    page.tab.set_viewport_size({"width": 1400, "height": 1000})
+    assert page.range() == [start, end] and page.table("functions") == functions
+    page.tab.click("#in")
+    page.until(lambda: f"from {page.tab.input_value('#from')} to" in page.text("#range"))
+    assert start < page.range()[0] < page.range()[1] < end
+    assert page.strokes("CPU: Busy")["core 0"] and "(0 samples)" not in page.text("#functions")
+
+    page.tab.click("#follow")
+    page.until(lambda: page.tab.evaluate(EARLIEST_THREAD) > end)
+
+
+def test_a_frozen_agent_is_not_called_live_and_one_failed_request_is_repeated(daemon, visit, view):
+    agent = daemon("--app", "sleep", 600)
+    page = visit(view("localhost").url)
+    page.tab.route("**/pieces*", lambda route: route.abort(), times=1)
+    page.until(lambda: page.problems)
+    assert "ERR_FAILED" in page.problems.pop()
+    agent.send_signal(signal.SIGSTOP)
+    try:
+        page.until(lambda: page.text("#state") == "no data from the board")
+    finally:
+        agent.send_signal(signal.SIGCONT)
+    page.until(lambda: page.text("#state") == "live")

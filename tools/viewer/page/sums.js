@@ -1,0 +1,100 @@
+// The figures of a range. The model has decided what each value and each span stands for; these only add them up.
+// A moment at a range's start is inside it, and one at its end is not, as in apc/model/selection.py.
+
+/** @import { Track } from "page/pieces.js" */
+/** @typedef {{count: number, total: number}} Time */
+/** @typedef {{frames: Numbers, count: number}} Stack */
+/** @typedef {{name: string, module: string, self: number, total: number}} Tally */
+
+/** @param {Numbers | number[]} sorted @param {number} wanted */
+export function firstAtOrAfter(sorted, wanted) {
+  let [low, high] = [0, sorted.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (sorted[middle] < wanted) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/**
+ * Visits the values from `first` up to `stop` in unbroken runs, each with the start of its first value.
+ * @param {Line} line @param {number} first @param {number} stop
+ * @param {(first: number, stop: number, start: number) => void} visit
+ */
+export function forEachRun({ end, breaks, starts }, first, stop, visit) {
+  for (let run = firstAtOrAfter(breaks, first + 1) - 1; first < stop; run++) {
+    const next = Math.min(breaks[run + 1] ?? stop, stop);
+    visit(first, next, breaks[run] === first ? starts[run] : end[first - 1]);
+    first = next;
+  }
+}
+
+/** The joules, and the nanoseconds that have readings. @param {Track<Line>} track @param {TimeRange} range */
+export function energyWithin(track, [from, to]) {
+  let [joules, covered] = [0, 0];
+  for (const line of track.touching([from, to])) {
+    const { end, value, scale } = line;
+    const last = Math.min(firstAtOrAfter(end, to), end.length - 1);
+    forEachRun(line, firstAtOrAfter(end, from), last + 1, (first, stop, start) => {
+      const began = Math.min(Math.max(start, from), to);
+      let [sum, reached] = [0, began];
+      for (let index = first; index < stop; index++) {
+        const until = end[index] < to ? end[index] : to;
+        sum += (until - reached) * value[index];
+        reached = until;
+      }
+      joules += (sum * scale) / 1e9;
+      covered += reached - began;
+    });
+  }
+  return { joules, covered };
+}
+
+/**
+ * Of the calls that lie wholly in the range: regions by name, and a network's by the place of their label.
+ * @param {Track<Spans>} track @param {TimeRange} range
+ */
+export function timesWithin(track, [from, to]) {
+  /** @type {Map<string | number, Time>} */
+  const times = new Map();
+  for (const { start, length, label, labels, network } of track.touching([from, to])) {
+    const [callStart, callLength] = network ? [network.inferenceStart, network.inferenceLength] : [start, length];
+    const [counts, totals] = [new Float64Array(labels.length), new Float64Array(labels.length)];
+    for (let index = 0; index < start.length; index++) {
+      if (callStart[index] < from || callStart[index] >= to || callStart[index] + callLength[index] > to) continue;
+      counts[label[index]]++;
+      totals[label[index]] += length[index];
+    }
+    counts.forEach((count, place) => {
+      const key = network ? place : labels[place][1];
+      const before = times.get(key) ?? { count: 0, total: 0 };
+      if (count) times.set(key, { count: before.count + count, total: before.total + totals[place] });
+    });
+  }
+  return times;
+}
+
+/** Each call stack that was sampled in the range, outermost first. @param {Samples} samples @param {TimeRange} range */
+export function stacksWithin({ time, stack, frames, starts }, [from, to]) {
+  const counts = new Uint32Array(starts.length - 1);
+  for (let index = 0; index < time.length; index++) if (time[index] >= from && time[index] < to) counts[stack[index]]++;
+  /** @type {Stack[]} */
+  const stacks = [];
+  counts.forEach((count, at) => count && stacks.push({ frames: frames.subarray(starts[at], starts[at + 1]), count }));
+  return stacks;
+}
+
+/** One for each symbol. @param {Stack[]} stacks @param {Samples["symbols"]} symbols @returns {Tally[]} */
+export function tallies(stacks, symbols) {
+  const functions = symbols.map(([name, module]) => ({ name, module, self: 0, total: 0 }));
+  const countedIn = new Int32Array(symbols.length).fill(-1); // recursion counts once
+  stacks.forEach(({ frames, count }, place) => {
+    if (frames.length) functions[frames[frames.length - 1]].self += count;
+    for (const frame of frames) {
+      if (countedIn[frame] !== place) functions[frame].total += count;
+      countedIn[frame] = place;
+    }
+  });
+  return functions;
+}
