@@ -24,7 +24,7 @@ _CLOCK_MONOTONIC = 1
 _CLONE_NEWNET = 0x40000000
 _PR_SET_CHILD_SUBREAPER = 36
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 1 << 3, struct.Struct("=Q52xi")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def _checked(result: int) -> int:
@@ -87,6 +87,7 @@ def keep_freed_memory() -> None:
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
         _libc.mallopt(_M_TRIM_THRESHOLD, 6 << 20)
+        _libc.mallopt(_M_ARENA_MAX, 1)  # a thread can then use what another has freed
 
 
 @functools.lru_cache(maxsize=16)  # the poller sets its watchdog to the same times at each tick

@@ -43,9 +43,9 @@ def power_total(capture: Capture, counters: Counters) -> schema.PowerTotal | Non
 
     separate = keys_of(RAIL_SEPARATE)
     sizes = {capture.counters[key].attributes.get(RAIL_COUNT_ATTRIBUTE, str(len(separate))) for key in separate}
-    totals = [total([key], True) for key in keys_of(RAIL_INPUT)] + [total(separate, False)] * (
-        sizes == {str(len(separate))}
-    )
+    totals = [total([key], True) for key in keys_of(RAIL_INPUT)]
+    if sizes == {str(len(separate))}:  # none of the board's rails is missing
+        totals.append(total(separate, False))
     return next(filter(None, totals), None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pyagent.apc.analysis import schema
 from pyagent.apc.decode.blocks import Series
-from pyagent.apc.decode.columns import joined, rows_by_value, where
+from pyagent.apc.decode.columns import NO_ROWS, joined, rows_by_value, where
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.stretches import integral
 from pyagent.wire.catalogue import OPTIONAL_ATTRIBUTE, Counter
@@ -33,12 +33,16 @@ class _Running:
         self._weighted += float(value.sum(dtype=float) if lengths_ns is None else value.astype(float) @ lengths_ns)
         self._weight += len(value) if lengths_ns is None else float(lengths_ns.sum())
 
+    @property
+    def has_values(self) -> bool:
+        return self._weight > 0
+
     def statistics(self, counter: Counter) -> schema.Statistics:
         def scaled(value: float) -> float:
             return int(value) if counter.multiplier == 1 and value == int(value) else value * float(counter.multiplier)
 
         figures: schema.Statistics = {"count": self.count, "min": None, "mean": None, "max": None}
-        if self.count:
+        if self.has_values:
             figures["min"], figures["max"] = sorted((scaled(self._lowest), scaled(self._highest)))
             figures["mean"] = scaled(self._weighted / self._weight)
         if counter.is_growth:
@@ -66,12 +70,27 @@ def counter_summaries(capture: Capture) -> dict[int, schema.Counter]:
             pooled[key].add(series, lengths_ns)
             if core is not None and capture.counters[key].per_cpu:
                 cores[key][core].add(series, lengths_ns)
+    for key, series in _set_before_the_range(capture):
+        pooled[key].add(series)
+        pooled[key].count -= 1  # it was set in another range
     return {
         key: _summary(capture, key, pooled[key], cores[key])
         for key, counter in capture.counters.items()
         if not counter.is_derived
-        and (pooled[key].count or not (OPTIONAL_ATTRIBUTE in counter.attributes or counter.is_from_program))
+        and (pooled[key].has_values or not (OPTIONAL_ATTRIBUTE in counter.attributes or counter.is_from_program))
     }
+
+
+def _set_before_the_range(capture: Capture) -> Iterator[tuple[int, Series]]:
+    """Each process's last value of each of its levels, if that process lived on into the range."""
+    keys = [key for key, counter in capture.facts.program_counters.items() if not counter.is_growth]
+    last: dict[tuple[int, int], Series] = {}
+    for key, series in capture.between(end_ns=capture.start_ns).values(keys) if capture.start_ns else ():
+        for pid, rows in rows_by_value(NO_ROWS if series.pid is None else series.pid):
+            last[key, pid] = where(series, rows[-1:])
+    for (key, pid), series in last.items():
+        if (capture.facts.processes.exit_ns(pid) or capture.end_ns) > capture.start_ns:
+            yield key, series
 
 
 def _levels_in_force(capture: Capture, key: int) -> Iterator[_Part]:
@@ -107,6 +126,8 @@ def _summary(capture: Capture, key: int, pooled: _Running, cores: dict[int, _Run
     if counter.is_power:
         energy = integral(capture.stretches(key))
         entry["energy_j"], entry["covered_s"] = energy.total if energy.covered_s > 0 else None, energy.covered_s
+        if counter.is_from_program and energy.mean is not None:  # it is set at no steady rate
+            entry["mean"] = energy.mean
     if cores:
         entry["cores"] = {str(core): each.statistics(counter) for core, each in sorted(cores.items())}
     return entry

@@ -20,18 +20,17 @@ from pyagent.wire.data.words import Words
 _FUNCTIONS_SHOWN = 5
 _FEWEST_SAMPLES = 20  # for a figure of busy cores
 
-
-def not_looked_into() -> schema.Inside:
-    return {
-        "cores_busy": None,
-        "accelerators": {},
-        "samples": None,
-        "functions": [],
-        "other_samples": None,
-        "other_functions": [],
-        "other_cores_busy": None,
-        "remarks": [],
-    }
+# Every region that has nothing to show shares this, since there can be a name for each call.
+NOT_LOOKED_INTO: schema.Inside = {
+    "cores_busy": None,
+    "accelerators": {},
+    "samples": None,
+    "functions": [],
+    "other_samples": None,
+    "other_functions": [],
+    "other_cores_busy": None,
+    "remarks": [],
+}
 
 
 class Inside:
@@ -63,8 +62,9 @@ class Inside:
         tids, which = numbered(tid_of(samples.task[is_own]))
         self._samples_by_thread.update(dict(zip(tids.tolist(), sums_by(which).tolist(), strict=False)))
 
-    def summary(self, symbols: list[Symbol]) -> schema.Inside:
-        capture, inside, open_spans = self._capture, not_looked_into(), self._group.spans.union()
+    def summary(self, symbols: list[Symbol], has_true_rate: bool) -> schema.Inside:
+        """`has_true_rate` says that a busy core gave as many samples as the timer promises."""
+        capture, inside, open_spans = self._capture, NOT_LOOKED_INTO.copy(), self._group.spans.union()
         if not (open_ns := int(open_spans.end_ns.sum() - open_spans.start_ns.sum())):
             return inside
         inside["samples"], inside["other_samples"] = self._own.samples, self._others.samples
@@ -76,7 +76,7 @@ class Inside:
             if counter.role == Role.ACCELERATOR_LOAD and key in capture.facts.first_times_ns
         }
         one_core_samples = open_ns / 1e9 * capture.contents.captured.sample_rate_hz
-        if capture.facts.timer_keys and one_core_samples >= _FEWEST_SAMPLES:
+        if has_true_rate and one_core_samples >= _FEWEST_SAMPLES:
             samples = self._own.samples + self._others.samples
             inside["cores_busy"], inside["other_cores_busy"] = (
                 samples / one_core_samples,
@@ -84,7 +84,7 @@ class Inside:
             )
             is_one_thread = max(self._samples_by_thread.values(), default=0) >= 0.9 * samples
             if (cores := len(capture.facts.cpus)) > 1 and samples > 0.7 * one_core_samples and is_one_thread:
-                inside["remarks"].append(f"One core of {cores} did all the work.")
+                inside["remarks"] = [f"One core of {cores} did all the work."]
         return inside
 
 

@@ -118,6 +118,7 @@ class Timing(TypedDict):
     mean_s: float | None
     p50_s: float | None
     p99_s: float | None
+    max_s: float | None
     first_s: float | None
     mean_after_first_s: float | None
     total_s: float
@@ -139,6 +140,14 @@ class Inside(TypedDict):
 class Region(Timing, Inside, Energy):
     name: str
     count: int
+
+
+class UnfinishedCall(TypedDict):
+    name: str
+    pid: int
+    tid: int | None
+    start_s: float
+    open_s: float
 
 
 class Layer(Timing, Energy):
@@ -203,5 +212,7 @@ class Summary(_BesideABaseline):
     threads: list[Thread]
     processes: list[Process]
     regions: list[Region]
+    unfinished_calls: list[UnfinishedCall]
     networks: list[Network]
+    marker_count: int
     markers: list[Marker]

@@ -6,19 +6,30 @@ from pyagent.apc.analysis import board, schema
 from pyagent.apc.analysis.counters import counter_summaries
 from pyagent.apc.analysis.functions import Profile, Tally
 from pyagent.apc.analysis.threads import CpuUse
-from pyagent.apc.analysis.work import Work, silent_armnn
+from pyagent.apc.analysis.work import Work, silent_armnn, unfinished_calls
 from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.energy.calls import idle_power
 from pyagent.apc.model.capture import Capture
+from pyagent.terminal.units import in_units
 from pyagent.wire.data.perf import LEADER_KEY
 
+_ENOUGH_TO_JUDGE_S, _FEWEST_SAMPLED = 0.2, 0.5
 
-def summarise(capture: Capture, profile: Profile, benchmark: board.Benchmark | None = None) -> schema.Summary:
+
+def summarise(
+    capture: Capture, profile: Profile, benchmark: board.Benchmark | None = None, most_markers: int | None = None
+) -> schema.Summary:
     facts, journal, captured = capture.facts, capture.journal, capture.contents.captured
     cpu, work = CpuUse(capture), Work(capture)
     running, leaving = _count_samples(capture, profile, cpu, work)
     counters = counter_summaries(capture)
     warnings = [*journal.warnings, *cpu.warnings(), *silent_armnn(capture)]
+    threads = cpu.threads()
+    followed_s = sum(thread["cpu_time_s"] for thread in threads)
+    has_true_rate = bool(facts.timer_keys and captured.sample_rate_hz)
+    if has_true_rate and (shortfall := _shortfall(running.samples / captured.sample_rate_hz, followed_s)):
+        has_true_rate = False
+        warnings.append(shortfall)
     if unverified := ", ".join(profile.unverified_files):
         warnings.append(f"the capture has no build id to check these files against: {unverified}")
     part = _part(capture)
@@ -62,11 +73,13 @@ def summarise(capture: Capture, profile: Profile, benchmark: board.Benchmark | N
         "power_total": board.power_total(capture, counters),
         "functions": running.functions(profile.symbols),
         "switch_functions": leaving.functions(profile.symbols),
-        "threads": cpu.threads(),
+        "threads": threads,
         "processes": cpu.processes(),
-        "regions": work.regions(profile.symbols),
-        "networks": list(work.networks(profile.symbols)),
-        "markers": _markers(capture),
+        "regions": work.regions(profile.symbols, has_true_rate),
+        "unfinished_calls": list(unfinished_calls(capture)),
+        "networks": list(work.networks(profile.symbols, has_true_rate)),
+        "marker_count": sum(len(block.text) for block in capture.markers()),
+        "markers": _markers(capture, most_markers),
     }
 
 
@@ -86,6 +99,16 @@ def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) 
     return running, leaving
 
 
+def _shortfall(sampled_s: float, cpu_time_s: float) -> str:
+    if cpu_time_s < _ENOUGH_TO_JUDGE_S or sampled_s > _FEWEST_SAMPLED * cpu_time_s:
+        return ""
+    return (
+        f"the samples stand for only {in_units(sampled_s, 's')} of the {in_units(cpu_time_s, 's')} of CPU time."
+        " A program's capture has none of threads that end within one sampling period, and without root none in the"
+        " kernel; try -r high, or -S yes as root"
+    )
+
+
 def _part(capture: Capture) -> schema.Part | None:
     selection = capture.selection
     if not (selection.has_range or selection.has_filter):
@@ -100,9 +123,10 @@ def _alignment(capture: Capture) -> schema.MeterAlignment | None:
     return {"method": worst.method, "uncertainty_s": worst.uncertainty_s, "shift_s": worst.shift_s}
 
 
-def _markers(capture: Capture) -> list[schema.Marker]:
+def _markers(capture: Capture, most: int | None) -> list[schema.Marker]:
     markers: list[schema.Marker] = []
     for block in capture.markers():
+        block = where(block, slice(most))
         columns = (
             column.tolist() for column in (block.time_ns / 1e9, pid_of(block.task), tid_of(block.task), block.text)
         )
@@ -110,4 +134,4 @@ def _markers(capture: Capture) -> list[schema.Marker]:
             {"time_s": time_s, "pid": pid, "tid": tid or None, "text": block.texts[text]}
             for time_s, pid, tid, text in zip(*columns, strict=True)
         )
-    return sorted(markers, key=lambda marker: marker["time_s"])
+    return sorted(markers, key=lambda marker: marker["time_s"])[:most]

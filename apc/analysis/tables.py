@@ -50,11 +50,11 @@ def rows_of(capture: Capture, profile: Profile, kind: str) -> Iterator[Rows]:
 
 
 def _counter_rows(capture: Capture) -> Iterator[Rows]:
-    for key, counter in capture.counters.items():
-        for _, series in capture.values([key]):
-            value = series.value if counter.multiplier == 1 else series.value * counter.multiplier
-            name, core = np.zeros(len(value), np.int64), series.core if counter.per_cpu else None
-            yield Rows([counter.name], name, series.time_ns / 1e9, None, value, counter.unit, core, series.pid)
+    for key, series in capture.values():
+        counter = capture.counters[key]
+        value = series.value if counter.multiplier == 1 else series.value * counter.multiplier
+        name, core = np.zeros(len(value), np.int64), series.core if counter.per_cpu else None
+        yield Rows([counter.name], name, series.time_ns / 1e9, None, value, counter.unit, core, series.pid)
 
 
 def _event_rows(events: Events) -> Rows:

@@ -11,12 +11,14 @@ from pyagent.apc.analysis.schema import Process, Thread
 from pyagent.apc.decode.blocks import Ending, Samples
 from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.model.selection import EARLIEST
 from pyagent.terminal.units import in_units
 from pyagent.wire.data.words import Words
 from pyagent.wire.notes import Usage
 
 _OWN_ROW_NS = 10_000_000  # a name that a thread had for less CPU time, as between fork and exec, gets no row of its own
-_LONGEST_SWITCH_NS = 2_000_000  # with an exit's share. More is time that the records lack for another reason
+# More than this for each is time that the records lack for another reason, and it is given to no thread.
+_LONGEST_SWITCH_NS, _LONGEST_EXIT_NS = 10_000, 1_000_000
 _SHORTEST_SWITCH_NS = 1000
 _WORTH_A_NOTE, _WORTH_A_NOTE_NS = 0.03, 20_000_000
 
@@ -25,21 +27,22 @@ _WORTH_A_NOTE, _WORTH_A_NOTE_NS = 0.03, 20_000_000
 class _Use:
     running_ns: int = 0
     switches: int = 0
-    endings: int = 0
+    exits: int = 0
     samples: int = 0
-    last_ns: int = -(1 << 62)
+    last_ns: int = EARLIEST
 
     def add(self, other: "_Use") -> None:
         self.running_ns += other.running_ns
         self.switches += other.switches
-        self.endings += other.endings
+        self.exits += other.exits
         self.samples += other.samples
 
 
 class CpuUse:
     """A program's records leave out the switches themselves, which can be a third of its time.
 
-    The kernel's total has them, and what it has beyond the records is shared evenly among the switches.
+    The kernel's total has them. What it has beyond the records is shared evenly among the switches, and then among the
+    exits. If it has less, a hypervisor took the CPU away during slices, and all of them are shortened alike.
     """
 
     def __init__(self, capture: Capture) -> None:
@@ -50,14 +53,19 @@ class CpuUse:
             sums = {
                 "running_ns": slices.end_ns - slices.start_ns,
                 "switches": slices.ending == Ending.SWITCH,
-                "endings": slices.ending != Ending.GOES_ON,
+                "exits": slices.ending == Ending.EXIT,
             }
             self._add(slices.task, slices.start_ns, sums)
         self._has_records = bool(capture.facts.running_ns or capture.facts.slice_endings)
-        self._kernel_ns, self._recorded_ns, endings = _accounts(capture)
-        switch_ns = 0 if self._kernel_ns is None else (self._kernel_ns - self._recorded_ns) / max(endings, 1)
-        self._switch_ns = switch_ns if 0 < switch_ns <= _LONGEST_SWITCH_NS and not capture.lost["perf_records"] else 0
-        self._recorded_ns += round(self._switch_ns * endings)
+        self._kernel_ns, recorded = _accounts(capture)
+        self._scale, self._switch_ns, self._exit_ns = 1.0, 0.0, 0.0
+        if self._kernel_ns is not None and not capture.lost["perf_records"]:
+            self._scale = min(self._kernel_ns / max(recorded.running_ns, 1), 1)
+            missing_ns = max(self._kernel_ns - recorded.running_ns, 0)
+            self._switch_ns = min(missing_ns / max(recorded.switches, 1), _LONGEST_SWITCH_NS)
+            missing_ns -= round(self._switch_ns * recorded.switches)
+            self._exit_ns = min(missing_ns / max(recorded.exits, 1), _LONGEST_EXIT_NS)
+        self._recorded_ns = round(1e9 * self._seconds(recorded))
 
     def add_samples(self, samples: Samples) -> None:
         self._add(samples.task, samples.time_ns, {"samples": None})
@@ -77,7 +85,7 @@ class CpuUse:
                 setattr(use, field, getattr(use, field) + total)
 
     def _seconds(self, use: _Use) -> float:
-        return (use.running_ns + self._switch_ns * use.endings) / 1e9
+        return (self._scale * use.running_ns + self._switch_ns * use.switches + self._exit_ns * use.exits) / 1e9
 
     def _usage_of_the_selection(self) -> Usage | None:
         usage, selection, facts = self._capture.journal.usage, self._capture.selection, self._capture.facts
@@ -103,12 +111,8 @@ class CpuUse:
     def warnings(self) -> Iterator[str]:
         facts = self._capture.facts
         if self._kernel_ns is None:
-            if (
-                not facts.system_wide
-                and facts.slice_endings * _SHORTEST_SWITCH_NS
-                > _WORTH_A_NOTE * facts.running_ns
-                > _WORTH_A_NOTE * _WORTH_A_NOTE_NS
-            ):
+            has_many_switches = facts.slice_endings * _SHORTEST_SWITCH_NS > _WORTH_A_NOTE * facts.running_ns
+            if has_many_switches and facts.running_ns > _WORTH_A_NOTE_NS and not facts.system_wide:
                 yield "CPU time is a lower bound: this capture lacks the time that its many context switches took"
         elif self._has_records and self._kernel_ns - self._recorded_ns > max(
             _WORTH_A_NOTE * self._kernel_ns, _WORTH_A_NOTE_NS
@@ -167,13 +171,14 @@ class CpuUse:
         return sorted(processes, key=lambda process: (-process["cpu_time_s"], process["pid"]))
 
 
-def _accounts(capture: Capture) -> tuple[int | None, int, int]:
-    """Up to the kernel's last total: that total, the length of the recorded slices, and how many of them ended."""
+def _accounts(capture: Capture) -> tuple[int | None, _Use]:
+    """The kernel's last total, and what the records have up to its time."""
     facts, usage = capture.facts, capture.journal.usage
+    recorded = _Use(facts.running_ns, facts.slice_endings - facts.slice_exits, facts.slice_exits)
     if facts.system_wide or usage is None or "cpu_ns" not in usage:
-        return None, facts.running_ns, facts.slice_endings
-    running_ns, endings = facts.running_ns, facts.slice_endings
+        return None, recorded
     for later in capture.whole().between(start_ns=usage["time_ns"]).slices():
-        running_ns -= int((later.end_ns - later.start_ns).sum())
-        endings -= int((later.ending != Ending.GOES_ON).sum())
-    return usage["cpu_ns"], running_ns, endings
+        recorded.running_ns -= int((later.end_ns - later.start_ns).sum())
+        recorded.switches -= int((later.ending == Ending.SWITCH).sum())
+        recorded.exits -= int((later.ending == Ending.EXIT).sum())
+    return usage["cpu_ns"], recorded

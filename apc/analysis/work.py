@@ -7,12 +7,14 @@ import numpy as np
 
 from pyagent.apc.analysis import schema
 from pyagent.apc.analysis.functions import CallStacks
-from pyagent.apc.analysis.inside import Inside, not_looked_into
+from pyagent.apc.analysis.inside import NOT_LOOKED_INTO, Inside
 from pyagent.apc.decode.blocks import Samples
+from pyagent.apc.decode.columns import pid_of, tid_of
 from pyagent.apc.energy.calls import energy_per_call
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.spans import Spans
 from pyagent.apc.symbols.names import Symbol
+from pyagent.terminal.progress import tracked
 
 MOST_LOOKED_INTO = 20  # regions, and networks: those that took the longest
 _MOST_SILENT_NAMED = 5
@@ -22,7 +24,15 @@ _SWITCHES = "m_EnableProfiling and m_TimelineEnabled in the runtime's CreationOp
 def timing(spans: Spans) -> schema.Timing:
     """The spans are in the order of their starts."""
     if not (count := spans.count):
-        return {"mean_s": None, "p50_s": None, "p99_s": None, "first_s": None, "mean_after_first_s": None, "total_s": 0}
+        return {
+            "mean_s": None,
+            "p50_s": None,
+            "p99_s": None,
+            "max_s": None,
+            "first_s": None,
+            "mean_after_first_s": None,
+            "total_s": 0,
+        }
     lengths_ns = spans.lengths_ns
     total_s, first_s = float(lengths_ns.sum(dtype=float)) / 1e9, int(lengths_ns[0]) / 1e9
     # By nearest rank, so that each is a time that really occurred.
@@ -32,6 +42,7 @@ def timing(spans: Spans) -> schema.Timing:
         "mean_s": total_s / count,
         "p50_s": int(lengths_ns[p50]) / 1e9,
         "p99_s": int(lengths_ns[p99]) / 1e9,
+        "max_s": int(lengths_ns[p99:].max()) / 1e9,
         "first_s": first_s,
         "mean_after_first_s": (total_s - first_s) / (count - 1) if count > 1 else None,
         "total_s": total_s,
@@ -44,7 +55,7 @@ class Work:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self._groups = groups = capture.calls()
-        self._timings = [timing(group.spans) for group in groups]
+        self._timings = [timing(group.spans) for group in tracked(groups, "timing calls", len(groups))]
         self._energies = energy_per_call(capture, groups)
         self._inside = {
             place: Inside(capture, groups[place])
@@ -60,22 +71,22 @@ class Work:
         for inside in self._inside.values():
             inside.add(samples, stacks)
 
-    def _went_on(self, place: int, symbols: list[Symbol]) -> schema.Inside:
-        return self._inside[place].summary(symbols) if place in self._inside else not_looked_into()
+    def _went_on(self, place: int, symbols: list[Symbol], has_true_rate: bool) -> schema.Inside:
+        return self._inside[place].summary(symbols, has_true_rate) if place in self._inside else NOT_LOOKED_INTO
 
-    def regions(self, symbols: list[Symbol]) -> list[schema.Region]:
+    def regions(self, symbols: list[Symbol], has_true_rate: bool) -> list[schema.Region]:
         return [
             {
                 "name": self._groups[place].name,
                 "count": self._groups[place].spans.count,
                 **self._timings[place],
-                **self._went_on(place, symbols),
+                **self._went_on(place, symbols, has_true_rate),
                 **self._energies[place],
             }
             for place in self._longest_first("region")
         ]
 
-    def networks(self, symbols: list[Symbol]) -> Iterator[schema.Network]:
+    def networks(self, symbols: list[Symbol], has_true_rate: bool) -> Iterator[schema.Network]:
         for place, group in enumerate(self._groups):
             if group.kind != "inference" or group.network is None:
                 continue
@@ -93,8 +104,7 @@ class Work:
                 }
                 for at, layer in enumerate(network.layers, place + 1)
             ]
-            inside = self._went_on(place, symbols)
-            inside["remarks"][:0] = backend_remarks(layers)
+            inside = self._went_on(place, symbols, has_true_rate)
             yield {
                 "runtime": network.runtime,
                 "name": network.name,
@@ -103,9 +113,20 @@ class Work:
                 "inferences": group.spans.count,
                 **self._timings[place],
                 **inside,
+                "remarks": [*backend_remarks(layers), *inside["remarks"]],
                 **self._energies[place],
                 "layers": layers,
             }
+
+
+def unfinished_calls(capture: Capture) -> Iterator[schema.UnfinishedCall]:
+    """Each was open until its process ended, or else the range."""
+    for start_ns, task, name in capture.open_calls():
+        pid, tid = int(pid_of(tasks := np.array([task], np.int64))[0]), int(tid_of(tasks)[0])
+        exit_ns = capture.facts.processes.exit_ns(tid or pid)
+        end_ns = exit_ns if exit_ns is not None and start_ns <= exit_ns < capture.end_ns else capture.end_ns
+        open_s = max(end_ns - start_ns, 0) / 1e9
+        yield {"name": name, "pid": pid, "tid": tid or None, "start_s": start_ns / 1e9, "open_s": open_s}
 
 
 def silent_armnn(capture: Capture) -> Iterator[str]:

@@ -11,7 +11,7 @@ from construct import ConstructError
 
 from pyagent.apc.decode.blocks import Calls, Markers, Series
 from pyagent.apc.decode.columns import NO_ROWS, Mask, joined, numbered, rows_by_value, task_of, where
-from pyagent.apc.decode.facts import Facts, Losses
+from pyagent.apc.decode.facts import Facts, Losses, OpenCall
 from pyagent.apc.decode.series import in_time_order
 from pyagent.wire.catalogue import KIND_ATTRIBUTE, PROGRAM_KIND, Counter
 from pyagent.wire.data.packed import pack_all
@@ -33,15 +33,13 @@ _PLAIN = {
 _NO_DEPENDENCIES = b"\x7f\0"
 _NO_TEXT = 0
 _JOB = Annotation.JOB.value
-_PYTHON_VIEW = 0x7079  # in which pyagent's Python API has a track for each thread, under that thread's id
 _FROM_A_PROGRAM = {KIND_ATTRIBUTE: PROGRAM_KIND}
 
 
 class _Unfinished(NamedTuple):
-    """The message that began a region which has not ended yet."""
+    """A text that nothing has followed on its channel yet."""
 
     stream: "AnnotationStream"
-    code: Annotation
     numbers: tuple[int, ...]
     text: int
 
@@ -119,9 +117,9 @@ class AnnotationStream:
             tid = own_tid if self.pid == self.own_pid else self.pid * (own_tid == self.own_pid)
         return int(task_of(self.pid, tid if 0 < tid < 1 << 31 else 0))
 
-    def put_back(self, code: Annotation, numbers: tuple[int, ...], text: bytes) -> None:
-        self._numbers[code] += pack_all(numbers)
-        self._text_ids[code].append(self._texts.setdefault(text, len(self._texts)))
+    def put_back(self, numbers: tuple[int, ...], text: bytes) -> None:
+        self._numbers[Annotation.TEXT] += pack_all(numbers)
+        self._text_ids[Annotation.TEXT].append(self._texts.setdefault(text, len(self._texts)))
 
     def columns(self, code: Annotation) -> list[Words]:
         """The leading numbers of every such message since the last call, then its text's number."""
@@ -136,6 +134,7 @@ class Annotations:
         self._texts = {b"": _NO_TEXT}
         self._defined: dict[tuple[int, int], Counter] = {}
         self._keys: dict[str, int] = {}  # processes that use one name share a counter
+        self._started: dict[tuple[int, int, int], OpenCall] = {}  # by process, view and job
 
     def new_stream(self) -> AnnotationStream:
         return AnnotationStream(self._texts, self._facts.lost)
@@ -145,16 +144,32 @@ class Annotations:
         unfinished: list[_Unfinished] = []
         texts = list(self._texts)
         names = list(map(decode, texts))
-        calls = _calls(streams, names, origin_ns, unfinished)
+        parts = [part for stream in streams for part in _finished_regions(stream, unfinished)]
+        calls = _calls([*parts, self._stopped_jobs(streams, names)], names, origin_ns)
+        started = (call._replace(start_ns=call.start_ns - origin_ns) for call in self._started.values())
+        self._facts.open_calls = [call for call in started if 0 <= call.start_ns <= MAX_TIME_NS]
         markers, values = _markers(streams, names, origin_ns), self._values(streams, origin_ns)
         self._texts.clear()
         self._texts[b""] = _NO_TEXT
-        for stream, code, numbers, text in unfinished:
-            stream.put_back(code, numbers, texts[text])
+        for stream, numbers, text in unfinished:
+            stream.put_back(numbers, texts[text])
         return calls, markers, values
 
     def forget(self, pids: set[int]) -> None:
         self._defined = {key: counter for key, counter in self._defined.items() if key[0] not in pids}
+        self._started = {key: call for key, call in self._started.items() if key[0] not in pids}
+
+    def _stopped_jobs(self, streams: list[AnnotationStream], names: list[str]) -> Words:
+        """As rows of name, task, start and end. One thread may stop a job that another started."""
+        rows = []
+        for at_ns, is_stop, key, task, text in sorted(event for stream in streams for event in _job_events(stream)):
+            if not is_stop:
+                self._started[key] = OpenCall(at_ns, task, names[text])
+            elif call := self._started.pop(key, None):
+                if (name := self._texts.setdefault(call.name.encode(), len(names))) == len(names):
+                    names.append(call.name)
+                rows.append((name, call.task, call.start_ns, at_ns))
+        return np.array(rows, np.int64).reshape(-1, 4).T
 
     def _values(self, streams: list[AnnotationStream], origin_ns: int) -> dict[int, Series]:
         """One thread may define a counter that another sets."""
@@ -194,9 +209,8 @@ def _markers(streams: list[AnnotationStream], texts: list[str], origin_ns: int) 
     return where(markers, np.argsort(markers.time_ns, kind="stable"))
 
 
-def _calls(streams: list[AnnotationStream], names: list[str], origin_ns: int, unfinished: list[_Unfinished]) -> Calls:
-    parts = [part for stream in streams for part in _finished_regions(stream, unfinished)]
-    name, task, start_ns, end_ns = np.concatenate([*parts, _started_and_stopped_jobs(streams, unfinished)], axis=1)
+def _calls(parts: list[Words], names: list[str], origin_ns: int) -> Calls:
+    name, task, start_ns, end_ns = np.concatenate(parts, axis=1)
     inside = _is_in_capture(start_ns, origin_ns) & _is_in_capture(end_ns, origin_ns) & (start_ns <= end_ns)
     return where(Calls(start_ns - origin_ns, end_ns - origin_ns, task.copy(), name.astype(np.int32), names), inside)
 
@@ -204,7 +218,7 @@ def _calls(streams: list[AnnotationStream], names: list[str], origin_ns: int, un
 def _finished_regions(stream: AnnotationStream, unfinished: list[_Unfinished]) -> Iterator[Words]:
     """As rows of name, task, start and end."""
     view, _, track, start_ns, length_ns, name = stream.columns(Annotation.JOB)
-    own_tids, which = numbered(np.where(view == _PYTHON_VIEW, track, stream.own_tid))
+    own_tids, which = numbered(np.where(view == annotate.PYTHON_VIEW, track, stream.own_tid))
     task = np.array([stream.task(tid) for tid in own_tids.tolist()], np.int64)[which]
     yield np.stack([name, task, start_ns, start_ns + length_ns])
     # A text lasts until the next on its channel.
@@ -215,25 +229,18 @@ def _finished_regions(stream: AnnotationStream, unfinished: list[_Unfinished]) -
     at = np.flatnonzero((name != _NO_TEXT) & has_next)
     yield np.stack([name[at], np.full(len(at), stream.task(), np.int64), time_ns[at], time_ns[at + 1]])
     for *numbers, text in np.stack([time_ns, channel, name], axis=1)[(name != _NO_TEXT) & ~has_next].tolist():
-        unfinished.append(_Unfinished(stream, Annotation.TEXT, tuple(numbers), text))
+        unfinished.append(_Unfinished(stream, tuple(numbers), text))
 
 
-def _started_and_stopped_jobs(streams: list[AnnotationStream], unfinished: list[_Unfinished]) -> Words:
-    """One thread may stop a job that another started."""
-    events = []  # time, whether a stop, view, job, stream, text
-    for index, stream in enumerate(streams):
-        view, job, _, time_ns, name = (column.tolist() for column in stream.columns(Annotation.JOB_START))
-        events += [
-            (at_ns, False, *ids, index, text) for at_ns, text, *ids in zip(time_ns, name, view, job, strict=True)
-        ]
-        view, job, time_ns, _ = (column.tolist() for column in stream.columns(Annotation.JOB_STOP))
-        events += [(at_ns, True, *ids, index, _NO_TEXT) for at_ns, *ids in zip(time_ns, view, job, strict=True)]
-    started, rows = {}, []
-    for at_ns, is_stop, view_id, job_id, index, text in sorted(events):
-        key = streams[index].pid, view_id, job_id
-        if not is_stop:
-            started[key] = _Unfinished(streams[index], Annotation.JOB_START, (view_id, job_id, 0, at_ns), text)
-        elif start := started.pop(key, None):
-            rows.append((start.text, start.stream.task(), start.numbers[-1], at_ns))
-    unfinished += started.values()
-    return np.array(rows, np.int64).reshape(-1, 4).T
+def _job_events(stream: AnnotationStream) -> Iterator[tuple[int, bool, tuple[int, int, int], int, int]]:
+    """Each has its time, whether it is a stop, its job's key, its task and its text."""
+    for view, job, track, time_ns, text in np.stack(stream.columns(Annotation.JOB_START), axis=1).tolist():
+        yield (
+            time_ns,
+            False,
+            (stream.pid, view, job),
+            stream.task(track if view == annotate.PYTHON_VIEW else None),
+            text,
+        )
+    for view, job, time_ns, text in np.stack(stream.columns(Annotation.JOB_STOP), axis=1).tolist():
+        yield time_ns, True, (stream.pid, view, job), 0, text

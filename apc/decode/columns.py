@@ -79,7 +79,7 @@ class History:
         self._subjects, subject_place = numbered(subject)
         self._times, time_place = numbered(time_ns)
         moment = subject_place * (len(self._times) + 1) + time_place + 1
-        self._order = np.argsort(moment, kind="stable")
+        self._order = np.argsort(moment, kind="stable").astype(np.int64, copy=False)  # on a 32-bit board too
         self._moments, self._subject_in_order = moment[self._order], subject[self._order]
 
     def latest(self, subject: Words, time_ns: Words) -> Words:

@@ -109,6 +109,7 @@ class Decoder:
             blocks.append(slices := joined(self._slices))
             facts.running_ns += int((slices.end_ns - slices.start_ns).sum())
             facts.slice_endings += int((slices.ending != Ending.GOES_ON).sum())
+            facts.slice_exits += int((slices.ending == Ending.EXIT).sum())
         self._slices, self._samples, self._chains, self._chain_count = [], [], [], 0
         return [block for block in blocks if extent(block)]
 
@@ -116,6 +117,7 @@ class Decoder:
         groups: dict[int, Values] = collections.defaultdict(lambda: Values({}))
         for key, series in self._series.take(more_follows_at_once).items():
             self.facts.last_ns = max(self.facts.last_ns, int(series.time_ns[-1]))
+            # Counters that were read together share one array of times, and so one block.
             groups[id(series.time_ns) if len(series.time_ns) >= _MANY_VALUES else 0].by_key[key] = series
         return iter(groups.values())
 

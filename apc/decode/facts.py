@@ -33,6 +33,12 @@ class Network(NamedTuple):
         return f"{label} of {self.process} ({self.pid})"
 
 
+class OpenCall(NamedTuple):
+    start_ns: int
+    task: int
+    name: str
+
+
 class CpuChange(NamedTuple):
     time_ns: int
     cpu: int
@@ -62,6 +68,9 @@ class Facts:
 
     running_ns: int = 0  # the sum of all slices
     slice_endings: int = 0  # switches and exits
+    slice_exits: int = 0
+
+    open_calls: list[OpenCall] = dataclasses.field(default_factory=list)  # of regions that began, and never ended
 
     networks: dict[int, Network] = dataclasses.field(default_factory=dict)
     armnn_pids: set[int] = dataclasses.field(default_factory=set)  # those that connected

@@ -95,6 +95,9 @@ class ProcessLog:
     def add_exit(self, time_ns: int, tid: int) -> None:
         self._exits[tid] = time_ns
 
+    def exit_ns(self, tid: int) -> int | None:
+        return self._exits.get(tid)
+
     def forget(self, before_ns: int) -> set[int]:
         """Drops the threads and processes that ended before then, and returns those processes."""
         if not (ended := [tid for tid, time_ns in self._exits.items() if time_ns < before_ns]):

@@ -18,9 +18,7 @@ from pyagent.wire.errors import WireError
 
 # Growth that arrives with every sample is summed over the polling period, so all delta counters read alike.
 GROWTH_INTERVAL_NS = 100_000_000
-
-
-_RHYTHM_VALUES = 1024
+RHYTHM_VALUES = 1024  # a counter's first times tell how often it is read
 
 
 class SeriesBuilder:
@@ -34,6 +32,9 @@ class SeriesBuilder:
 
     def add(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
         """Kept small, since a meter gives 100,000 values a second. Counters read together share their times."""
+        if key < 0:  # such keys are the decoder's own, for programs' counters
+            self._facts.lost["damaged_frames"] += 1
+            return
         self._latest_times = _shared(time_ns, self._latest_times)
         fits_32_bits = np.array_equal(narrow := value.astype(np.int32), value)
         has_cores = key in self._summed_keys or (key in self._counters and self._counters[key].per_cpu)
@@ -116,7 +117,7 @@ class SeriesBuilder:
         self.add(key, summed.time_ns, _cores(summed), summed.value)
 
     def add_change(self, key: int, time_ns: Words, core: Words, value: Words) -> None:
-        if key not in self._counters or not self._counters[key].is_growth:
+        if key >= 0 and not (key in self._counters and self._counters[key].is_growth):
             self._facts.on_change_keys.add(key)
         self.add(key, time_ns, core, value)
 
@@ -139,8 +140,8 @@ class SeriesBuilder:
         return taken
 
     def _note_rhythm(self, key: int, time_ns: Words) -> None:
-        if len(known := self._facts.first_times_ns.get(key, NO_ROWS)) < _RHYTHM_VALUES:
-            self._facts.first_times_ns[key] = np.append(known, time_ns[: _RHYTHM_VALUES - len(known)])
+        if len(known := self._facts.first_times_ns.get(key, NO_ROWS)) < RHYTHM_VALUES:
+            self._facts.first_times_ns[key] = np.append(known, time_ns[: RHYTHM_VALUES - len(known)])
 
 
 def in_time_order(series: Series) -> Series:

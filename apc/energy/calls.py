@@ -43,7 +43,11 @@ def energy_per_call(capture: Capture, groups: Sequence[CallGroup]) -> list[Energ
         if groups[place].kind != "layer" and any(figure.mean for figure in by_rail[place].values())
     ]
     remarks = dict(zip(measured, remarks_on_sharing(capture, [groups[place] for place in measured]), strict=True))
-    return [_energy(group, by_rail[place], remarks.get(place, [])) for place, group in enumerate(groups)]
+    unmeasured = _energy(groups[0], {}, []) if groups else None  # shared, since there can be a name for each call
+    return [
+        unmeasured if unmeasured and not figures else _energy(group, figures, remarks.get(place, []))
+        for place, (group, figures) in enumerate(zip(groups, by_rail, strict=True))
+    ]
 
 
 def idle_power(capture: Capture) -> dict[str, float | None]:

@@ -12,6 +12,7 @@ import os
 import pickle
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -29,12 +30,19 @@ MOST_KEPT = 3  # captures; the least recently used go first
 _SPARED_BYTES = 512 << 20  # of the disk. Blocks that would leave less stay in memory
 _OFFSET_BYTES = 8
 _SUFFIX = ".decoded"
+_INDEXED = [field for field in Stored._fields if field != "read"]
+_seeking = threading.Lock()
 
 
 class Decoded(NamedTuple):
     facts: Facts
     is_complete: bool
     blocks: list[Stored]
+
+
+class _Place(NamedTuple):
+    offset: int
+    length: int
 
 
 class Cache:
@@ -45,7 +53,7 @@ class Cache:
         self._folder = platformdirs.user_cache_path("pyagent", appauthor=False)
         self._path = self._folder / (_fingerprint(self._capture_folder) + _SUFFIX)
         self._file: IO[bytes] | None = None
-        self._places: list[tuple[Stored, int]] | None = []  # None once a block is not in the file
+        self._places: list[tuple[Stored, _Place]] | None = []  # None once a block is not in the file
 
     def load(self) -> Decoded | None:
         with (
@@ -62,8 +70,9 @@ class Cache:
             file.seek(index_at)
             facts, is_complete, places = pickle.load(file)
             os.utime(self._path)
+            self._remove_stale(room_for=False)
             on_failure.pop_all()
-            return Decoded(facts, is_complete, [Stored._make((*about, _reader(file, at))) for about, at in places])
+            return Decoded(facts, is_complete, [Stored(**about, read=_reader(file, place)) for about, place in places])
         return None
 
     def begin(self, is_worth_keeping: bool) -> None:
@@ -85,31 +94,32 @@ class Cache:
 
     def store(self, block: Block) -> Stored:
         stored = in_memory(block)
-        if (at := self._append(block)) is None or self._file is None:
+        if (place := self._append(block)) is None or self._file is None:
             self._give_up_keeping()
             return stored
-        stored = stored._replace(read=_reader(self._file, at))
+        stored = stored._replace(read=_reader(self._file, place))
         if self._places is not None:
-            self._places.append((stored, at))
+            self._places.append((stored, place))
         return stored
 
     def finish(self, facts: Facts, is_complete: bool) -> None:
         if self._places is None or self._file is None:
             return
-        if (at := self._append((facts, is_complete, [(each[:-1], at) for each, at in self._places]))) is None:
+        places = [({key: getattr(each, key) for key in _INDEXED}, place) for each, place in self._places]
+        if (index := self._append((facts, is_complete, places))) is None:
             self._give_up_keeping()
             return
         with contextlib.suppress(OSError):
-            self._file.write(at.to_bytes(_OFFSET_BYTES, "little") + _SUFFIX.encode())
+            self._file.write(index.offset.to_bytes(_OFFSET_BYTES, "little") + _SUFFIX.encode())
             self._file.flush()
 
-    def _append(self, value: object) -> int | None:
+    def _append(self, value: object) -> _Place | None:
         with contextlib.suppress(OSError):
             if self._file is not None and shutil.disk_usage(self._folder).free > _SPARED_BYTES:
-                at = self._file.seek(0, os.SEEK_END)
+                offset = self._file.seek(0, os.SEEK_END)
                 pickle.dump(value, self._file, protocol=5)
                 self._file.flush()
-                return at
+                return _Place(offset, self._file.tell() - offset)
         return None
 
     def _give_up_keeping(self) -> None:
@@ -131,13 +141,19 @@ class Cache:
                     path.unlink()
 
 
-def _reader(file: IO[bytes], at: int) -> "functools.partial[Block]":
-    return functools.partial(_read_block, file, at)
+def _reader(file: IO[bytes], place: _Place) -> "functools.partial[Block]":
+    return functools.partial(_read_block, file, place)
 
 
-def _read_block(file: IO[bytes], at: int) -> Block:
-    file.seek(at)
-    block: Block = pickle.load(file)
+def _read_block(file: IO[bytes], place: _Place) -> Block:
+    """Threads and forked workers share the file's offset, so it is not used. Windows has no pread, and no fork."""
+    if hasattr(os, "pread"):
+        pickled = os.pread(file.fileno(), place.length, place.offset)
+    else:
+        with _seeking:
+            file.seek(place.offset)
+            pickled = file.read(place.length)
+    block: Block = pickle.loads(pickled)
     return block
 
 

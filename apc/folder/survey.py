@@ -10,7 +10,7 @@ from pyagent.apc.model.contents import all_losses
 from pyagent.apc.model.locations import AddressMaps, Located, Offsets, sampled_offsets
 from pyagent.wire.data.frames import Frame
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 19
 # One CPU's record of a mapping can come after another CPU's samples in it. The agent empties all rings together, so a
 # block of samples waits until blocks have come that begin after it ends.
 _LATER_BLOCKS, _MOST_WAITING_BLOCKS = 2, 12

@@ -10,9 +10,9 @@ import numpy as np
 
 from pyagent.apc.decode.blocks import Block, Calls, Ending, Markers, Runs, Samples, Series, Slices, Values
 from pyagent.apc.decode.columns import joined, where
-from pyagent.apc.decode.facts import Facts, Network
+from pyagent.apc.decode.facts import Facts, Network, OpenCall
 from pyagent.apc.decode.journal import Gap, Journal
-from pyagent.apc.decode.series import in_time_order
+from pyagent.apc.decode.series import RHYTHM_VALUES, in_time_order
 from pyagent.apc.model.calls import CallGroup, network_groups, region_groups
 from pyagent.apc.model.contents import Contents, Stored, all_losses, in_memory
 from pyagent.apc.model.locations import Offsets, sampled_offsets
@@ -109,10 +109,12 @@ class Capture:
             for key, (_, series) in added.items()
             for at in range(0, len(series.time_ns), _VALUES_IN_A_BLOCK)
         ]
-        first_times_ns = self.facts.first_times_ns | {key: series.time_ns[:1024] for key, (_, series) in added.items()}
+        first_times_ns = self.facts.first_times_ns | {
+            key: series.time_ns[:RHYTHM_VALUES] for key, (_, series) in added.items()
+        }
         contents = dataclasses.replace(
             contents,
-            chosen={**contents.agent_counters, **{key: counter for key, (counter, _) in added.items()}},
+            listed_counters={**contents.agent_counters, **{key: counter for key, (counter, _) in added.items()}},
             facts=dataclasses.replace(self.facts, first_times_ns=first_times_ns),
             blocks=[*contents.blocks, *blocks],
         )
@@ -168,6 +170,17 @@ class Capture:
                 block, self.selection.has_whole(block.start_ns, block.end_ns) & self.selection.has_tasks(block.task)
             )
 
+    def open_calls(self) -> list[OpenCall]:
+        """The calls of regions that began in the range, and had not ended by its end. The oldest is first."""
+        selection, calls = self.selection, list(self.facts.open_calls)
+        for block in self.between(self.end_ns, self.end_ns)._blocks(Calls):
+            block = where(block, block.end_ns > selection.end_ns)
+            block = where(block, selection.has_moments(block.start_ns))
+            names = (block.names[name] for name in block.name.tolist())
+            calls += map(OpenCall, block.start_ns.tolist(), block.task.tolist(), names)
+        start_ns, task = np.array([call[:2] for call in calls], np.int64).reshape(-1, 2).T
+        return sorted(itertools.compress(calls, selection.has_moments(start_ns) & selection.has_tasks(task)))
+
     def runs(self) -> Iterator[Runs]:
         """The inferences that lie wholly in the range, with their layers."""
         networks = self.networks
@@ -199,7 +212,8 @@ class Capture:
         wanted = self.counters.keys() if keys is None else set(keys)
         needed = self._blocks_around(wanted)
         # Blocks of one counter can overlap in time, so values wait until no later block can have an earlier one.
-        horizons_ns = [*itertools.accumulate((each.first_ns for each in reversed(needed)), min, initial=LATEST)][-2::-1]
+        later_starts_ns = [*(each.first_ns for each in needed), LATEST][1:]
+        horizons_ns = reversed(list(itertools.accumulate(reversed(later_starts_ns), min)))
         waiting: dict[int, Series] = {}
         for stored, horizon_ns in tracked(zip(needed, horizons_ns, strict=True), "reading counters", len(needed)):
             arrived = {key: each for key, each in cast(Values, stored.read()).by_key.items() if key in wanted}
@@ -221,7 +235,10 @@ class Capture:
         for key in keys:
             before = [place for place, each in enumerate(blocks) if key in each.keys and each.last_ns < start_ns]
             after = [place for place, each in enumerate(blocks) if key in each.keys and each.first_ns > end_ns]
-            needed.update(before if key in self.facts.on_change_keys else before[-1:], after[:1])
+            is_held = key in self.facts.on_change_keys or key in self.facts.program_counters  # by each core or process
+            needed.update(
+                before if is_held else before[-1:], after if key in self.facts.program_counters else after[:1]
+            )
         return [blocks[place] for place in sorted(needed)]
 
     def _as_selected(self, key: int, series: Series) -> Series:

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyagent.apc.decode.blocks import Block, Values, extent
 from pyagent.apc.decode.facts import Facts
@@ -39,7 +40,7 @@ def in_memory(block: Block) -> Stored:
     )
 
 
-def arrays_of(value: object) -> list[np.ndarray[tuple[int, ...], np.dtype[np.generic]]]:
+def arrays_of(value: object) -> list[NDArray[Any]]:
     if isinstance(value, np.ndarray):
         return [value]
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ()
@@ -52,7 +53,7 @@ class Contents:
     folder: Path | None  # None while it is live
     is_complete: bool  # every frame that was meant to be saved is there
     captured: Captured
-    chosen: Mapping[int, Counter]  # the agent's counters, by key
+    listed_counters: Mapping[int, Counter]  # those in the capture's key table
     journal: Journal
     facts: Facts
     blocks: Sequence[Stored]
@@ -61,7 +62,7 @@ class Contents:
     def agent_counters(self) -> Mapping[int, Counter]:
         """Without its key table, as gatord leaves a capture that was cut short, values still show under their keys."""
         keys = sorted(self.facts.first_times_ns)
-        return self.chosen or {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in keys}
+        return self.listed_counters or {key: Counter(f"key_{key:#x}", "", "", kind="unknown") for key in keys}
 
     @functools.cached_property
     def counters(self) -> dict[int, Counter]:

@@ -16,7 +16,7 @@ def part_of(capture: Capture, start_s: float | None, end_s: float | None, pid: i
     if any(time_s is not None and not 0 <= time_s < math.inf for time_s in (start_s, end_s)):
         raise Failure("a range is in seconds since the capture began, so its ends are 0 or more")
     if start_s and start_s >= duration_s:
-        raise Failure(f"the range starts at {start_s:g} s, but the capture ends at {duration_s:g} s")
+        raise Failure(f"the range starts at {start_s:g} s, but {capture.contents.name} ends at {duration_s:g} s")
     if end_s is not None and end_s <= (start_s or 0):
         raise Failure(f"the range ends at {end_s:g} s, which is not after its start at {start_s or 0:g} s")
     start_ns = round(start_s * 1e9) if start_s else EARLIEST
@@ -59,8 +59,10 @@ def with_namesake(capture: Capture, other: Capture) -> Capture:
     if pid is None:
         return capture
     name, threads = other.contents.thread_names.of(tid or pid), capture.facts.processes.pids_by_thread
+    if not name:
+        raise Failure(f"{other.contents.name} has no names of threads, by which to find the same one in the baseline")
     candidates = [(each, process) for each, process in threads.items() if tid is not None or each == process]
-    found = [candidate for candidate in candidates if name and capture.contents.thread_names.of(candidate[0]) == name]
+    found = [candidate for candidate in candidates if capture.contents.thread_names.of(candidate[0]) == name]
     if len(found) != 1:
         what = "process" if tid is None else "thread"
         raise Failure(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyagent.apc.decode.blocks import Series
-from pyagent.apc.decode.columns import Floats
+from pyagent.apc.decode.columns import Floats, joined, rows_by_value, where
 from pyagent.apc.decode.journal import Gap
 from pyagent.apc.model.spans import Spans
 from pyagent.wire.catalogue import Counter
@@ -18,7 +18,10 @@ _LONE_READING_NS = 1_000_000_000  # the most that a value stands for where there
 
 
 class Stretches(NamedTuple):
-    """In order, and without overlaps. A reading that stands for no time has a stretch of no length."""
+    """In the order of their ends. A reading that stands for no time has a stretch of no length.
+
+    They overlap only where several processes set one counter.
+    """
 
     start_ns: Words
     end_ns: Words
@@ -54,20 +57,18 @@ class Stretcher:
     def __init__(self, counter: Counter) -> None:
         self._counter = counter
         self._previous_ns: int | None = None
-        self._previous_value = 0.0
+        self._last_set: dict[int, Series] = {}  # by process
 
     def stretches(self, series: Series, usual_ns: float | None, gaps: Sequence[Gap]) -> Stretches:
         """One for each value. `usual_ns` is the usual time between values."""
         counter, value = self._counter, series.value * float(self._counter.multiplier)
         if counter.is_from_meter:
             return self._around_each(series.time_ns, value)
+        if counter.is_from_program:
+            return self._until_each(series)
         time_ns, is_first = series.time_ns, self._previous_ns is None
         start_ns = np.minimum(np.append(self._previous_ns or 0, time_ns[:-1]), time_ns)
         self._previous_ns = int(time_ns[-1])
-        if counter.is_from_program:  # a level that the program sets holds from then until its next value
-            start_ns[0] = time_ns[0] if is_first else start_ns[0]
-            held, self._previous_value = np.append(self._previous_value, value[:-1]), float(value[-1])
-            return Stretches(start_ns, time_ns, held)
         if not counter.spans_reads:
             # The first value after a gap stands for no time, and a late one only for the usual time.
             gap_starts = sorted(gap.start_ns for gap in gaps if gap.counter == counter.name)
@@ -78,6 +79,16 @@ class Stretcher:
             start_ns = np.where(is_late, np.maximum(start_ns, time_ns - reach_ns), start_ns)
             start_ns = np.where(follows_gap, time_ns, start_ns)
         return Stretches(start_ns, time_ns, value)
+
+    def _until_each(self, series: Series) -> Stretches:
+        """A level that a process sets holds from then until that process's next value."""
+        start_ns, held = series.time_ns.copy(), np.zeros(len(series.value))
+        for pid, rows in rows_by_value(np.zeros_like(start_ns) if series.pid is None else series.pid):
+            own = where(series, rows)
+            before = joined([self._last_set.get(pid, where(own, slice(1))), where(own, slice(-1))])
+            start_ns[rows], held[rows] = np.minimum(before.time_ns, own.time_ns), before.value
+            self._last_set[pid] = where(own, np.array([-1]))
+        return Stretches(start_ns, series.time_ns, held * float(self._counter.multiplier))
 
     def _around_each(self, time_ns: Words, value: Floats) -> Stretches:
         """A meter samples instants at a steady rate. A sample that it missed leaves a hole."""

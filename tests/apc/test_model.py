@@ -1,6 +1,7 @@
 """However a capture is cut into blocks, wherever they are kept and whatever part is asked for, the figures agree."""
 
 import collections
+import concurrent.futures
 import copy
 import itertools
 import json
@@ -29,7 +30,9 @@ from pyagent.apc.folder.saved import open_capture
 from pyagent.apc.model.live import LiveCapture
 from pyagent.wire import notes
 from pyagent.wire.catalogue import parse_events
+from pyagent.wire.data.frames import CLOSE_STREAM
 from pyagent.wire.data.packed import pack_all
+from pyagent.wire.programs.annotate import GREETING, HEADER, Annotation
 
 STORED = [DATA / name for name in ("format-1.apc", "format-1-inferences.apc", "gatord/app.apc", "gatord/system.apc")]
 RICH = STORED[1]
@@ -134,7 +137,7 @@ def test_a_range_a_process_and_a_thread_of_a_real_program(root, work):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--from", 99], "the capture ends at"),
+        (["--from", 99], ".apc ends at"),
         (["--from", 0.2, "--to", 0.1], "not after its start"),
         (["--pid", 4_000_000], "has no process 4000000"),
         (["--tid", 4_000_000], "has no thread 4000000"),
@@ -234,3 +237,35 @@ def test_the_summary_is_what_the_report_prints():
     summary = load(RICH).summary()
     assert json.loads(json.dumps(summary)) == summary == report(RICH)
     assert not any(isinstance(value, np.generic) for value in summary.values())
+
+
+def test_threads_and_forked_workers_may_read_one_cached_capture(as_if_large):
+    loaded = load(RICH)
+
+    def rows(_):
+        return [len(loaded.table("thread")["name"]) for _ in range(10)]
+
+    expected = rows(0)
+    if not (child := os.fork()):
+        try:
+            os._exit(rows(0) != expected)
+        finally:
+            os._exit(2)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(rows, range(8))) == [expected] * 8
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_job_may_be_stopped_after_the_thread_that_started_it_has_gone():
+    def stream(tid, code, numbers, text=b""):
+        body = pack_all(numbers) + text
+        return GREETING.pack(b"ANNOTATE 5\n", tid, 7, 0) + HEADER.pack(code, len(body)) + body
+
+    streams = ExternalStreams(facts := Facts(), Journal())
+    streams.feed(1, stream(8, Annotation.JOB_START, (1, 1, 1, 100), bytes(4) + b"job"))
+    streams.feed(CLOSE_STREAM, pack_all((1,)))
+    streams.take(0, 0)
+    assert [call.name for call in facts.open_calls] == ["job"]
+    streams.feed(2, stream(9, Annotation.JOB_STOP, (1, 1, 200)))
+    (calls,) = (block for block in streams.take(0, 0) if isinstance(block, Calls))
+    assert (calls.names[calls.name[0]], calls.start_ns[0], calls.end_ns[0], facts.open_calls) == ("job", 100, 200, [])

@@ -19,6 +19,7 @@ MENDED = {
         "regions.predict.functions.*",
         "counters.power_ina226.energy_j",
         "counters.power_ina226.covered_s",
+        "idle_power_w.power_daq0",
         "regions.*.energy_*",
         "networks.*.energy_*",
     ],

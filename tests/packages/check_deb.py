@@ -74,7 +74,9 @@ def test_a_board_gets_no_compiler_pip_or_host_library(installed, deb):
     assert roots.output_of("dpkg-deb", "--field", deb, "Architecture", "Recommends") == "Architecture: all"
     assert {name for name in roots.dependencies_of(deb) if not name.startswith("python3")} == {"libatomic1", "passwd"}
     present = installed.run("dpkg-query -W -f '${Package} '").split()
-    assert not {"gcc", "python3-pip", "python3-pandas", "python3-plotly", "python3-serial", "python3-cffi"} & set(present)
+    assert not {"gcc", "python3-pip", "python3-pandas", "python3-plotly", "python3-serial", "python3-cffi"} & set(
+        present
+    )
 
 
 def test_it_captures_and_reports(installed):

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import DATA, PYAGENT, ROOT, capture, failure, pyagent
+from annotating import program
+from support import DATA, PYAGENT, ROOT, capture, failure, pyagent, report
 
 from pyagent.wire.losses import LOSSES
 
@@ -20,6 +21,7 @@ RICH = DATA / "format-1-inferences.apc"
         "regions.step.mean_s > 0.2",
         "regions['step'].p99_s > 150 MS or lost.perf_records > 0",
         "10 < regions.step.count * 2",
+        "regions.step.max_s > 200000µs or regions.step.max_s > .2s or regions.step.max_s > 2e2ms or samples > 1MiB",
     ],
 )
 def test_conditions_that_do_not_hold(condition):
@@ -37,6 +39,7 @@ def test_conditions_that_do_not_hold(condition):
         ("baseline.samples > 1", "has no baseline"),
         ("samples / 0 > 1", "cannot be checked"),
         ("__import__('os').system('touch ran') > 0", "not a figure"),
+        ("samples == '606'", "a number with text"),
         ("samples", "not a comparison"),
         ("(" * 900, "not a comparison"),
     ],
@@ -145,3 +148,42 @@ def test_cpu_time_is_right_and_does_not_pass_when_most_records_are_lost(work):
     assert summary["cpu_time_s"] == pytest.approx(float(Path("truth").read_text().split()[0]), rel=0.03, abs=0.06)
     assert any("the threads account for only" in warning for warning in summary["warnings"])
     assert "perf records" in verdict("threads[0].cpu_time_s > 100")
+
+
+STEPS = """
+for _ in range(20):
+    with region("step"):
+        time.sleep(0.005)
+"""
+HANGS = 'with region("step"):\n    open("hung", "w").close(); time.sleep(60)\n'
+LOSES_A_WORKER = f"""
+if not (worker := os.fork()):
+    exec({HANGS!r})
+while not os.path.exists("hung"):
+    time.sleep(0.01)
+time.sleep(1)
+os.kill(worker, 9)
+os.wait()
+"""
+
+
+@pytest.mark.parametrize(("flags", "ending"), [(["-t", 3], HANGS), ([], LOSES_A_WORKER)])
+def test_a_region_in_which_the_program_hung_cannot_pass(root, flags, ending):
+    (call,) = capture(*flags, "--app", *program(STEPS + ending))["unfinished_calls"]
+    assert (call["name"], call["tid"]) == ("step", call["pid"])
+    assert 1 <= call["open_s"] < 3.5
+    assert "a call was still open after" in verdict("regions.step.p99_s > 10s")
+    assert "Unfinished call" in pyagent("report", "x.apc").stdout
+
+
+def test_a_call_that_the_time_limit_or_the_range_cuts_is_no_fault(root):
+    source = 'while True:\n    with region("step"):\n        time.sleep(0.3)'
+    (call,) = capture("-t", 2, "--app", *program(source))["unfinished_calls"]
+    assert not verdict("regions.step.p99_s > 10s")
+    (cut,) = report("x.apc", "--to", call["start_s"] - 0.1)["unfinished_calls"]
+    assert cut["start_s"] + cut["open_s"] == pytest.approx(call["start_s"] - 0.1)
+
+
+def test_samples_that_were_never_taken_cannot_pass():
+    capture("-r", "none", "--app", "true")
+    assert "took no samples" in verdict("samples > 5")

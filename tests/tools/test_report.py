@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from annotating import program
 from support import DATA, PYAGENT, by_name, capture, events_file, pyagent, report, wait_for_data
 
 from pyagent.apc import load
@@ -140,3 +141,55 @@ def test_progress_shows_only_on_a_terminal_and_only_after_a_while(command):
 
     assert "decoding app.apc: 0%" in (shown := said(0, True)) and shown.endswith(" \r|")
     assert said(0, False) == said(600, True) == "|"
+
+
+TWO_SETTERS = """
+is_parent = os.fork()
+counter("draw", 1 if is_parent else 9, unit="W")
+counter("queue", 100)
+time.sleep(1)
+marker("later")
+time.sleep(0.2)
+counter("draw", 0, unit="W")
+if is_parent:
+    os.wait()
+"""
+
+
+def test_each_process_holds_its_own_level_also_through_a_range(root):
+    whole = capture("--app", *program(TWO_SETTERS))
+    draw, pids = by_name(whole["counters"])["draw"], {marker["pid"] for marker in whole["markers"]}
+    parts = [by_name(report("x.apc", "--pid", pid)["counters"])["draw"] for pid in pids]
+    assert sorted(part["mean"] for part in parts) == pytest.approx([1, 9])
+    assert draw["energy_j"] == pytest.approx(sum(part["energy_j"] for part in parts))
+    end_s = whole["markers"][0]["time_s"]
+    inside = by_name(report("x.apc", "--from", end_s - 0.1, "--to", end_s)["counters"])
+    assert (inside["draw"]["energy_j"], inside["queue"]["mean"]) == pytest.approx((1, 100))
+
+
+def test_samples_that_miss_most_of_the_cpu_time_are_named(root):
+    source = """
+def work():
+    with region("request"):
+        sum(range(300))
+while time.process_time() < 0.6:
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+"""
+    summary = capture("-r", "low", "--app", *program(source))
+    is_short = summary["samples"] / summary["sample_rate_hz"] <= sum(t["cpu_time_s"] for t in summary["threads"]) / 2
+    assert any("the samples stand for only" in warning for warning in summary["warnings"]) == is_short
+    assert not is_short or summary["regions"][0]["cores_busy"] is None
+
+
+def test_a_parent_is_not_charged_for_children_that_were_not_followed(root):
+    source = """
+for _ in range(400):
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+with open("truth", "w") as file:
+    file.write(str(time.process_time()))
+os._exit(0)
+"""
+    summary = capture("-I", "poll", "--app", *program(source))
+    assert summary["threads"][0]["cpu_time_s"] == pytest.approx(float(Path("truth").read_text()), rel=0.3)
+    assert any("the threads account for only" in warning for warning in summary["warnings"])

@@ -1,6 +1,7 @@
 """`pyagent report`: the answers in a capture, as tables or JSON."""
 
 import json
+import sys
 from collections.abc import Sequence
 
 from pyagent.apc.analysis.board import Benchmark
@@ -43,16 +44,19 @@ def main(arguments: Sequence[str]) -> None:
     with showing_progress():
         capture = open_source(options.capture, options)
         profile = Profile(capture, options.symbols)
-        summary = summarise(capture, profile, benchmark)
+        most_markers = None if options.json or options.fail_if else options.top
+        summary = summarise(capture, profile, benchmark, most_markers)
         if options.baseline:
             other = open_baseline(options.baseline, options, capture)
-            summary["baseline"] = summarise(other, Profile(other, options.symbols))
+            summary["baseline"] = summarise(other, Profile(other, options.symbols), None, most_markers)
             summary["comparison"] = compare(summary, summary["baseline"])
         if options.html:
             from pyagent.tools.viewer.saved import write_page
 
             write_page(options.html, capture, profile, as_text(summary, options.top))
-    print(json.dumps(summary, indent=2) if options.json else as_text(summary, options.top), flush=True)
+    if options.json:
+        json.dump(summary, sys.stdout, indent=2)
+    print("" if options.json else as_text(summary, options.top), flush=True)
     if options.fail_if and (complaints := list(gate.complaints(summary, options.fail_if))):
         raise Failure(f"failed: {'; '.join(complaints)}")
 

@@ -4,7 +4,8 @@ import itertools
 import signal
 from collections.abc import Iterator, Sequence
 
-from pyagent.apc.analysis.schema import Summary
+from pyagent.apc.analysis.schema import Summary, UnfinishedCall
+from pyagent.terminal.units import in_units
 from pyagent.wire.losses import Data, loss_of
 from pyagent.wire.text import describe_exit, describe_losses
 
@@ -30,11 +31,9 @@ _MADE_FROM = {
 _BY_ORIGIN = {"polled": Data.POLLED, "meter": Data.METER, "samples": Data.SAMPLES, "program": Data.ANNOTATIONS}
 _LISTS_OF_COUNTERS = ("counters", "accelerators", "idle_power_w")
 _PER_CALL_ENERGY = "energy_"  # how those keys of a region, a network or a layer begin
-_SIGKILL = 9
-_ENDED_AS_ASKED = {
-    0,
-    *(sign for number in (signal.SIGINT, signal.SIGTERM, _SIGKILL) for sign in (-number, 128 + number)),
-}
+_FROM_SAMPLES = {key for key, data in _MADE_FROM.items() if data == Data.SAMPLES}
+_SIGNALS_THAT_END = (signal.SIGINT, signal.SIGTERM, 9)  # Windows has no name for SIGKILL
+_TIME_TO_END_S = 0.05  # from the last moment that a program may work, until it is seen to be gone
 
 Path = Sequence[str]  # the keys on the way to a figure, with an entry of a list under its name
 
@@ -48,7 +47,7 @@ def doubts_about_run(summary: Summary, whose: str) -> Iterator[str]:
         yield f"{whose} capture joined the program after {summary['joined_after_s']:.1f} s, and lacks its start"
     status, was_asked_to_end = summary["app_exit"], bool(summary["app_ended_by_agent"])
     # A program may answer the end of -t with any status of its own, but not with a crash.
-    if status and not (was_asked_to_end and (status > 0 or status in _ENDED_AS_ASKED)):
+    if status and not (was_asked_to_end and (status > 0 or -status in _SIGNALS_THAT_END)):
         yield f"{whose} program {describe_exit(status, was_asked_to_end)}"
 
 
@@ -56,6 +55,10 @@ def doubt_about_figure(summary: Summary, path: Path) -> str:
     """Empty if no loss and no gap can have changed it."""
     if path[0] == "lost":
         return ""
+    if not (summary["sample_rate_hz"] or summary["sampled_on"]) and {path[0], path[-1]} & _FROM_SAMPLES:
+        return "the capture took no samples"
+    if path[0] == "regions" and (call := _outlasting_call(summary, path[1])):
+        return f"a call was still open after {in_units(call['open_s'], 's')}, longer than any that ended"
     needed = Data.NONE
     # The name of a region or a counter could be any key, and so only adds caution.
     for key in path:
@@ -74,6 +77,13 @@ def doubt_about_figure(summary: Summary, path: Path) -> str:
         return f"the capture lost {describe_losses(lost)}"
     gaps = (gap for gap in summary["gaps"] if gap["counter"] in counters and not is_per_call)
     return next((f"{gap['counter']} has a gap ({gap['reason']})" for gap in gaps), "")
+
+
+def _outlasting_call(summary: Summary, region: str) -> UnfinishedCall | None:
+    """A shorter one is what any capture with a time limit has."""
+    longest_s = max((each["max_s"] or 0 for each in summary["regions"] if each["name"] == region), default=0)
+    calls = (call for call in summary["unfinished_calls"] if call["name"] == region)
+    return next((call for call in calls if call["open_s"] > longest_s + _TIME_TO_END_S), None)
 
 
 def _counters_behind(summary: Summary, path: Path) -> set[str]:

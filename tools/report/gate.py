@@ -25,9 +25,12 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "j": 1, "mj": 1e-3, "uj": 1e-6, "kb": 1e3, "mb": 1e6, "gb": 1e9}
+_PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9}  # the micro sign, and the Greek letter
+_BYTES = {"kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_UNITS = {prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in "sjw"} | _BYTES
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _ONE_OF = {"networks": "network", "regions": "region", "markers": "marker", "accelerators": "accelerator load"}
-_QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])(\d+\.?\d*) ?({"|".join(_UNITS)})\b""", re.IGNORECASE)
+_QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])({_NUMBER}) ?({"|".join(_UNITS)})\b""", re.IGNORECASE)
 
 
 class Condition:
@@ -64,6 +67,8 @@ class Condition:
                 return _OPERATORS[type(op)](self._value(left) + 0, self._value(right) + 0)
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
                 sides = [self._value(each) for each in (left, *others)]
+                if len({isinstance(side, str) for side in sides}) > 1:
+                    raise Failure("it compares a number with text")
                 return all(_OPERATORS[type(op)](*pair) for op, *pair in zip(ops, sides, sides[1:], strict=False))
         return self._figure(node)
 

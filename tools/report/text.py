@@ -49,10 +49,14 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
     if part := summary["part"]:
         whose = [f"{what} {number}" for what, number in (("thread", part["tid"]), ("process", part["pid"])) if number]
         yield "Part", f"from {part['from_s']:g} s to {part['to_s']:g} s" + "".join(f", of {each}" for each in whose)
+        if whose:
+            yield "", "Counters are those of the whole capture, except those that programs set."
     if summary["joined_after_s"]:
         yield "Joined", f"after it had run for {in_units(summary['joined_after_s'], 's')}; times count from then"
     if summary["app_exit"] is not None:
         yield "Program", describe_exit(summary["app_exit"], bool(summary["app_ended_by_agent"]))
+    elif not summary["system_wide"]:
+        yield "Program", "the capture does not say how it ended"
     if summary["cpu_time_s"] is not None and summary["duration_s"] > 0:
         busy = f"{summary['cpu_time_s'] / summary['duration_s']:.2f} cores busy on average"
         switches = "" if summary["context_switches"] is None else f", {summary['context_switches']:,} context switches"

@@ -10,7 +10,7 @@ from pyagent.tools.report.function_tables import label_of
 from pyagent.wire.text import printable
 
 _TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")
-_LOOKED_INTO = 5
+_SHOWN_INSIDE = 5
 _WORTH_SHOWING = 0.05  # a share of the samples
 
 
@@ -24,15 +24,27 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
     if regions := summary["regions"][:top]:
         rows = [(each["name"], f"{each['count']:,}", in_units(each["total_s"], "s"), *_times(each)) for each in regions]
         lines = [table(("<Region", "Calls", "Total", *_TIMES), rows)]
-        lines += (line for each in regions[:_LOOKED_INTO] for line in _inside(f"Inside {each['name']}", each))
+        lines += (line for each in regions[:_SHOWN_INSIDE] for line in _inside(f"Inside {each['name']}", each))
         lines += [f"and {len(summary['regions']) - top:,} more regions; --top shows them"] * (
             len(summary["regions"]) > top
         )
         yield "\n".join([*lines, *(printable(f"{regions[0]['name']}: {remark}") for remark in regions[0]["remarks"])])
+    if calls := summary["unfinished_calls"]:
+        calls = sorted(calls, key=lambda call: -call["open_s"])
+        opened = [
+            (each["name"], each["pid"], *(in_units(each[key], "s") for key in ("start_s", "open_s")))
+            for each in calls[:top]
+        ]
+        lines = [table(("<Unfinished call, not counted", "Process", "Began", "Open for"), opened)]
+        yield "\n".join(lines + _more(len(calls) - top))
     yield from energy_tables.sections(summary, top)
     if markers := summary["markers"]:
         moments = [(in_units(each["time_s"], "s"), each["text"]) for each in markers[:top]]
-        yield table(("Time", "<Marker"), moments + [("", f"and {len(markers) - top:,} more")] * (len(markers) > top))
+        yield table(("Time", "<Marker"), moments + [("", more) for more in _more(summary["marker_count"] - top)])
+
+
+def _more(count: int) -> list[str]:
+    return [f"and {count:,} more"] if count > 0 else []
 
 
 def _times(of: Timing) -> list[str]:
