@@ -117,6 +117,12 @@ def test_a_typed_flag_counts_for_its_own_run():
     xnnpack = "INFO: Created TensorFlow Lite XNNPACK delegate for CPU.\n"
     log = f"{xnnpack}{RESULT}$ ./benchmark_model \\\n --use_npu=true --graph=b.tflite\n...\n{xnnpack}{RESULT}"
     assert list(map(outcome, explain_text(log)["runs"])) == [("CPU", "no"), (None, "cannot tell")]
+    assert outcome(only_run(f"{xnnpack}{RESULT}Next I will try --use_gpu=true.\n")) == ("CPU", "no")
+
+
+def test_a_run_that_prints_both_kinds_of_results_counts_once():
+    block = "=== BENCHMARK RESULTS ===\nModel initialization: 0.90 ms\nInference (avg): 10.10 ms (50 runs)\n"
+    assert values(only_run(RESULT + block))["inference_time"] == pytest.approx(10.1 * MS)
 
 
 def test_tflite_that_ends_before_its_line_of_results():
@@ -217,3 +223,38 @@ def test_the_clock_of_a_gpu_with_several_clusters(field):
     first, second = explain_text(f"RAM 900/7000MB (lfb 9x4MB) GR3D_FREQ {field} VDD_GPU_SOC 2500mW\n" * 2)["runs"]
     for run in (first, second):
         assert (values(run)["gpu_clock"], values(run)["power_gpu_soc"]) == (918e6, 2.5)
+
+
+RKNN_CSV = (
+    "ID,OpType,DataType,Target,InputShape,OutputShape,Cycles,Time(us),FullName\n1,Conv,INT8,NPU,a,b,0/0/0,9,Conv:a\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("tflite-op-profile.csv", "avg_ms, %", "%, avg_ms"),
+        ("tflite-op-profile.csv", ", name", ""),
+        ("snpe_bench-basic.csv", "avg (us)", "avg_us"),
+        ("snpe_bench-basic.csv", "max (us)", "Max [us]"),
+        ("qnn_bench.csv", "avg (us),max (us)", "max (us),avg (us)"),
+        (None, "Time(us)", "time_us"),
+        (None, "ID,OpType", "OpType,ID"),
+    ],
+)
+def test_changed_columns_are_refused_as_such(name, old, new):
+    text = (BUILT / name).read_text() if name else RKNN_CSV
+    with pytest.raises(Failure, match=r"line \d+: these columns are not named and ordered as"):
+        explain_text(text.replace(old, new))
+
+
+def test_a_heading_over_the_names_moves_no_column():
+    table = "DSP_timing(1 runs)\n{},avg (us),max (us),min (us)\nTotal Inference Time,200,300,100\n"
+    assert only_run(table.format("Step")) == only_run(table.format(""))
+
+
+def test_llama_bench_needs_to_know_its_test():
+    text = (BUILT / "llama-bench.csv").read_text()
+    assert explain_text(text.replace("avg_ts", "Avg TS").replace("n_prompt", "N Prompt")) == explain_text(text)
+    with pytest.raises(Failure, match="does not say what it tested"):
+        explain_text(text.replace("n_prompt", "tokens"))
