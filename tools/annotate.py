@@ -14,6 +14,7 @@ that the agent also holds, so it is safe once it is written. docs/regions.md des
 from __future__ import annotations
 
 import _socket  # `socket` is slow to import, and gevent and test tools patch it
+import collections
 import contextlib
 import contextvars
 import functools
@@ -25,6 +26,7 @@ import sys
 import threading
 import time
 import types
+from os import close, ftruncate, getpid  # by name, so that what patches `os` neither sees nor changes these calls
 from typing import Any, Callable, NamedTuple, Tuple, TypeVar, cast
 
 __all__ = ["counter", "flush", "marker", "region"]
@@ -141,7 +143,7 @@ def flush() -> None:
 def _is_to_be_decorated(name: object) -> bool:
     if isinstance(name, type):  # one that its module holds already only gives the name, as in `region(type(layer))`
         return getattr(sys.modules.get(name.__module__), name.__name__, None) is not name
-    return callable(name) or isinstance(name, (staticmethod, classmethod, property, functools.cached_property))
+    return callable(name) or hasattr(type(name), "__get__")
 
 
 def _remember(name: object) -> bytes:
@@ -205,7 +207,9 @@ _thread = _Thread()
 _link: _Sheet | _GatorStream | None = None  # where lines go, while a capture wants them
 _quiet_until_s = 0.0 if _is_linux else float("inf")  # until then, it is known that no capture does
 _next_look_ns = 0
-_pid, _forked_ns = os.getpid(), 0
+_pid, _forked_ns = getpid(), 0
+_waiting_lines: collections.deque[bytes] = collections.deque()  # for the next sheet, which another caller is making
+_room_due_ns = 0  # until then, that caller is waited for
 
 
 def _is_recording() -> bool:
@@ -228,8 +232,7 @@ def _begin(name: bytes) -> _Begun | None:
         try:
             link.write(line)
         except ValueError:
-            if not link.is_stuck:
-                _make_room(link)
+            if not link.is_stuck and _make_room(link):
                 return _begin(name)  # so that making room is no part of the call's time
         return line, start_ns
     except:
@@ -253,18 +256,39 @@ def _write(line: bytes) -> None:
         try:
             link.write(line)
         except ValueError:
-            if not link.is_stuck:
-                _make_room(link)
+            if link.is_stuck:
+                next(link.losses)
+            elif _make_room(link):
                 continue
-            next(link.losses)
+            else:
+                _waiting_lines.append(line)
+                _write_waiting_lines()  # the other caller may have finished meanwhile
         return
 
 
-def _make_room(full: _Sheet | _GatorStream) -> None:
-    """Afterwards there is another link, or `full` is stuck until the next look."""
-    if _link is full:
-        _look_for_agents(needs_room=True)
-    full.is_stuck = True
+def _make_room(full: _Sheet | _GatorStream) -> bool:
+    """Afterwards there is another link, or `full` is stuck until the next look. False if another caller is at it.
+
+    Otherwise each thread would make a sheet, and a frequent signal's handlers would nest ever deeper in making theirs.
+    """
+    global _room_due_ns
+    if (now_ns := _now_ns()) < _room_due_ns:
+        return False
+    try:
+        _room_due_ns = now_ns + _PATIENCE_NS
+        if _link is full:
+            _look_for_agents(needs_room=True)
+            full.is_stuck = _link is full
+    finally:
+        _room_due_ns = 0
+        _write_waiting_lines()
+    return True
+
+
+def _write_waiting_lines() -> None:
+    with contextlib.suppress(IndexError):
+        while not _room_due_ns:
+            _write(_waiting_lines.popleft())
 
 
 # Finding agents. Threads and signal handlers may do it at the same time, at the cost of a spare sheet.
@@ -274,6 +298,7 @@ _BEACON_PREFIX = b"\0pyagent-capture-"
 _GATOR_ADDRESS, _GATOR_SLOT = b"\0streamline-annotate", len(_AGENT_ADDRESSES)
 _LOOK_EVERY_NS, _PATIENCE_NS = 50_000_000, 2_000_000_000
 _SHEET_BYTES, _LINES_AT, _LOSSES_AT = 1 << 20, 512, 256
+_LOSS_COUNT, _LOSS_COUNTS = struct.Struct("<Q"), 32
 _MOST_UNANSWERED_SHEETS = 24
 _ANSWER, _OFFER, _DISTRUST = struct.Struct("<16sc7xq"), struct.Struct("<Bi"), b"?"
 _MFD_CLOEXEC_AND_SEALING, _MAP_FIXED, _MAP_POPULATE, _NS_GET_USERNS = 3, 0x10, 0x8000, 0xB701
@@ -293,7 +318,10 @@ class _Sheet:
 
     def __init__(self, connections: dict[int, _socket.socket], before: _Sheet | None) -> None:
         import ctypes  # `mmap` alone would keep a descriptor, and close that number later whoever has it by then
+        import resource
 
+        if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < _SHEET_BYTES:  # the kernel would send SIGXFSZ
+            raise MemoryError
         self.slots = list(connections)
         self.is_stuck = False
         self.unanswered_before: int = before.unanswered if before else 0
@@ -302,7 +330,7 @@ class _Sheet:
         if (fd := libc.memfd_create(b"pyagent-annotations", _MFD_CLOEXEC_AND_SEALING)) < 0:
             raise MemoryError
         try:
-            os.ftruncate(fd, _SHEET_BYTES)
+            ftruncate(fd, _SHEET_BYTES)
             place = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(memory)))
             is_busy = before is not None and before._memory.tell() > _SHEET_BYTES // 2
             flags = mmap.MAP_SHARED | _MAP_FIXED | (_MAP_POPULATE if is_busy else 0)
@@ -313,14 +341,24 @@ class _Sheet:
                 raise MemoryError
             rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", fd))]
             for slot, connection in connections.items():
-                connection.sendmsg([_OFFER.pack(slot, os.getpid())], rights, _socket.MSG_NOSIGNAL)
+                connection.sendmsg([_OFFER.pack(slot, getpid())], rights, _socket.MSG_NOSIGNAL)
         finally:
-            os.close(fd)
+            close(fd)
         memory.seek(_LINES_AT)
         self.write: Callable[[bytes], object] = memory.write
         self.close = memory.close
-        # Each `next` stores a count that is one higher, in a single step that no thread can interrupt.
-        self.losses = map(functools.partial(struct.pack_into, "<Q", memory, _LOSSES_AT), itertools.count(1))
+        self._count_losses_at(_LOSSES_AT)
+
+    def _count_losses_at(self, at: int) -> None:
+        """Each `next` stores a count that is one higher, in a single step that no thread can interrupt."""
+        (count,) = _LOSS_COUNT.unpack_from(self._memory, at)
+        self.losses = map(functools.partial(_LOSS_COUNT.pack_into, self._memory, at), itertools.count(count + 1))
+
+    def keep_for_losses(self) -> None:
+        """In a child, which must not write among its parent's lines."""
+        self._memory.seek(_SHEET_BYTES)
+        self.is_stuck = True
+        self._count_losses_at(_LOSSES_AT + _LOSS_COUNT.size * (1 + _pid % (_LOSS_COUNTS - 1)))
 
     def answers(self) -> dict[int, _Agent]:
         """A zero shows a byte that has not arrived yet."""
@@ -339,7 +377,7 @@ class _Sheet:
 
 def _look_for_agents(needs_room: bool = False) -> None:
     global _link, _agents, _next_look_ns, _quiet_until_s
-    if os.getpid() != _pid:  # C code, as in uWSGI, may fork without telling Python
+    if getpid() != _pid:  # C code, as in uWSGI, may fork without telling Python
         _after_fork()
     now_ns, now_s, before = _now_ns(), _seconds(), _link
     link, agents = before, dict(_agents)
@@ -419,6 +457,8 @@ def _connect(
                 with _unless_the_system_refuses():
                     attempt.send(b"" if slot == _GATOR_SLOT else _DISTRUST, _socket.MSG_NOSIGNAL)
             attempt = None
+    if attempt is not None:
+        attempt.close()  # descriptors may be scarce
 
 
 def _is_trusted(connection: _socket.socket) -> bool:
@@ -431,7 +471,7 @@ def _is_trusted(connection: _socket.socket) -> bool:
     with _unless_the_system_refuses(), open("/proc/self/ns/net", "rb", buffering=0) as network:
         import fcntl
 
-        os.close(fcntl.ioctl(network, _NS_GET_USERNS))  # which is refused if it belongs to the host
+        close(fcntl.ioctl(network, _NS_GET_USERNS))  # which is refused if it belongs to the host
         return bool(uid == os.stat("/proc").st_uid)
     return False
 
@@ -449,11 +489,24 @@ class _unless_the_system_refuses:
 
 def _after_fork() -> None:
     """The child looks for agents at its first annotation, so one that only goes on to exec pays nothing."""
-    global _link, _agents, _quiet_until_s, _thread, _pid, _forked_ns
-    inherited, _link, _agents, _quiet_until_s = _link, None, {}, 0.0
-    _thread, _pid, _forked_ns = _Thread(), os.getpid(), _now_ns()
-    if inherited is not None:
+    global _link, _agents, _quiet_until_s, _next_look_ns, _room_due_ns, _thread, _pid, _forked_ns
+    inherited, agents, _link, _agents = _link, _agents, None, {}
+    _quiet_until_s = _next_look_ns = _room_due_ns = 0
+    _thread, _pid, _forked_ns = _Thread(), getpid(), _now_ns()
+    _waiting_lines.clear()
+    if isinstance(inherited, _Sheet) and not _can_open(len(inherited.slots) + 1):
+        inherited.keep_for_losses()
+        _link, _agents = inherited, agents
+    elif inherited is not None:
         inherited.close()
+
+
+def _can_open(descriptors: int) -> bool:
+    with contextlib.ExitStack() as sockets, _unless_the_system_refuses():
+        for _ in range(descriptors):
+            sockets.callback(_socket.socket(_socket.AF_UNIX).close)
+        return True
+    return False
 
 
 # gatord, and a Python that cannot share memory
@@ -478,7 +531,7 @@ class _GatorStream:
         self._defined: set[bytes] = set()
         self._counter_ids: dict[bytes, int] = {}
         self._ids = itertools.count(1)
-        greeting = b"ANNOTATE 5\n" + struct.pack("<iiB", os.getpid(), os.getpid(), 0)
+        greeting = b"ANNOTATE 5\n" + struct.pack("<iiB", getpid(), getpid(), 0)
         connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 4 << 20)
         connection.send(greeting + _message(_VIEW_NAME, [_VIEW], b"Python regions"), _socket.MSG_NOSIGNAL)
         out_of_the_way = min(os.sysconf("SC_OPEN_MAX") // 2, 512)
@@ -570,11 +623,17 @@ def wrap($function, $name, $begin, $end, $start):
     return wrapper
 """
 _CALL = """
-            return {wait} $function({arguments})"""
+            return $function({arguments})"""
+# A wrapper that may live long lets go of the arguments, so that the function can free them.
+_AWAIT = """
+            $inner = $function({arguments})
+            del ({names})
+            return await $inner"""
 # `yield from` would turn a thrown GeneratorExit into `close`, and has no asynchronous form. The list hands each item
 # on without keeping it alive.
 _RELAY = """
             $inner, $step = $start($function, {arguments})
+            del ({names})
             $sent = None
             while True:
                 try:
@@ -603,6 +662,10 @@ def _decorate(target: Any, name: bytes | None) -> Any:
         partial = functools.partial(_decorate(target.func, name), *target.args, **target.keywords)
         vars(partial).update(vars(target))
         return partial
+    if type(target) is functools.partialmethod:
+        return functools.partialmethod(_decorate(target.func, name), *target.args, **target.keywords)
+    if isinstance(target, functools.singledispatchmethod):
+        return _decorate_each_implementation(target, name)
     if not callable(target):
         return target
     label = _text(getattr(target, "__qualname__", type(target).__qualname__)) if name is None else name
@@ -611,6 +674,13 @@ def _decorate(target: Any, name: bytes | None) -> Any:
             target.__init__ = _wrap_function(initialiser, label)  # type: ignore[misc]
         return target
     return _wrap_function(target, label) if type(target) is types.FunctionType else _stand_in(target, label)
+
+
+def _decorate_each_implementation(method: Any, name: bytes | None) -> Any:
+    """Of a `singledispatchmethod`, including those that are registered later."""
+    dispatch, decorated = method.dispatcher.dispatch, functools.lru_cache(None)(_decorate)
+    method.dispatcher.dispatch = lambda kind: decorated(dispatch(kind), name)
+    return method
 
 
 def _wrap_function(function: Any, name: bytes) -> Any:
@@ -637,12 +707,13 @@ def _wrap_function(function: Any, name: bytes) -> Any:
 @functools.lru_cache(256)
 def _compiled(kind: int, parameters: str, arguments: str) -> Any:
     define, wait = ("async def", "await") if kind in (_CO_COROUTINE, _CO_ASYNC_GENERATOR) else ("def", "")
+    call = {"arguments": arguments, "names": ",".join(each.strip(" *").split("=")[0] for each in arguments.split(","))}
     if kind == _CO_GENERATOR:
-        body = _RELAY.format(arguments=arguments, wait=wait, a="", stop="StopIteration", result="$stop.value")
+        body = _RELAY.format(**call, wait=wait, a="", stop="StopIteration", result="$stop.value")
     elif kind == _CO_ASYNC_GENERATOR:
-        body = _RELAY.format(arguments=arguments, wait=wait, a="a", stop="StopAsyncIteration", result="")
+        body = _RELAY.format(**call, wait=wait, a="a", stop="StopAsyncIteration", result="")
     else:
-        body = _CALL.format(arguments=arguments, wait=wait)
+        body = (_AWAIT if kind else _CALL).format(**call)
     source = _WRAPPER.format(define=define, parameters=parameters, body=body).replace("$", "_pyagent_")
     namespace: dict[str, object] = {"__name__": __name__}
     exec(compile(source, "<pyagent region>", "exec", dont_inherit=True), namespace)

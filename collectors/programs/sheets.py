@@ -54,7 +54,7 @@ class Sheet:
         """Returns how many annotations the program dropped for want of a next sheet."""
         count = 0
         with contextlib.suppress(OSError):
-            count = int.from_bytes(os.pread(self.fd, LOSSES.size, LOSSES_AT), "little")
+            count = sum(LOSSES.unpack(os.pread(self.fd, LOSSES.size, LOSSES_AT).ljust(LOSSES.size, b"\0")))
         os.close(self.fd)
         return min(count, 1 << 40)
 

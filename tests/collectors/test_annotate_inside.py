@@ -281,3 +281,104 @@ def test_whatever_is_decorated_behaves_as_without():
     assert (summary["app_exit"], lost(summary)) == (0, {})
     assert counts(summary).keys() >= set(alone.stdout.split())
     assert by_name(summary["regions"])["awaited_object"]["mean_s"] >= 0.02
+
+
+def test_a_child_that_is_born_without_free_descriptors_has_its_loss_counted():
+    source = """
+        import contextlib, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        with contextlib.suppress(OSError):
+            while True:
+                os.dup(1)
+        for calls in (1, 10, 100):
+            if os.fork() == 0:
+                for _ in range(calls):
+                    with region("step"):
+                        pass
+                os._exit(0)
+            os.wait()
+            os.close(31 - calls // 10)
+        """
+    summary = capture("--app", *program(source))
+    assert (counts(summary), lost(summary)) == ({"step": 100}, {"annotations": 11})
+
+
+def test_handlers_and_threads_that_mark_while_a_sheet_is_made_lose_nothing():
+    source = """
+        import signal
+
+        def step(*_):
+            with region("step"):
+                pass
+
+        def interrupt(event, _):
+            if event == "mmap.__new__":
+                interruptions.append(1)
+                signal.raise_signal(signal.SIGUSR1)
+                thread = threading.Thread(target=step)
+                thread.start(), thread.join()
+
+        interruptions = []
+        signal.signal(signal.SIGUSR1, step)
+        sys.addaudithook(interrupt)
+        for _ in range(20_000):
+            step()
+        assert len(interruptions) == 1, interruptions
+        """
+    summary = capture("--app", *program(source))
+    assert (summary["app_exit"], counts(summary), lost(summary)) == (0, {"step": 20_002}, {})
+
+
+def test_a_limit_on_the_size_of_files_and_a_patched_os_change_nothing():
+    source = """
+        import resource, signal
+        from unittest import mock
+        with mock.patch("os.close") as close, mock.patch("os.getpid") as getpid:
+            for _ in range(20_000):
+                with region("step"):
+                    pass
+        assert not close.called and not getpid.called
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        if os.fork() == 0:
+            with region("child"):
+                pass
+            os._exit(0)
+        assert os.wait()[1] == 0
+        """
+    summary = capture("--app", *program(source))
+    assert (summary["app_exit"], counts(summary)) == (0, {"step": 20_000, "child": 1})
+
+
+def test_methods_that_are_not_callable_themselves_and_arguments_that_are_let_go():
+    source = """
+        import functools, weakref
+
+        class Model:
+            @region
+            @functools.singledispatchmethod
+            def run(self, frame): return "any"
+            @run.register
+            def run_int(self, frame: int): return "int"
+            def scale(self, factor): return factor
+            double = region("double")(functools.partialmethod(scale, 2))
+
+        @region
+        def frames(model, /, *more, unit=1, **rest):
+            gone = weakref.ref(model)
+            del model
+            yield gone() is None
+
+        @region
+        async def load(model):
+            gone = weakref.ref(model)
+            del model
+            return gone() is None
+
+        assert (Model().run(""), Model().run(1), Model().double()) == ("any", "int", 2)
+        stream, loading = frames(Model()), load(Model())
+        assert list(stream) == [True] and asyncio.run(loading)
+        """
+    summary = capture("--app", *program(source))
+    assert counts(summary) == dict.fromkeys(("Model.run", "Model.run_int", "double", "frames", "load"), 1)
+    assert summary["app_exit"] == 0

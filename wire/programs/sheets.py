@@ -11,5 +11,5 @@ LOOK_EVERY_S = 0.05  # a program that annotates notices a new capture within thi
 OFFER = struct.Struct("<Bi")  # the agent's slot and the process as it knows itself; the sheet's descriptor comes along
 DISTRUST = b"?"  # in place of an offer, from a program that cannot tell whose agent this is
 ANSWER = struct.Struct("<16sc7xq")  # for each slot: the beacon's name, "y" or "n", until when the agent is surely there
-LOSSES = struct.Struct("<Q")
+LOSSES = struct.Struct("<32Q")  # the process's own count, then those of children that could make no sheet
 LOSSES_AT, LINES_AT, SHEET_BYTES = 256, 512, 1 << 20
