@@ -38,6 +38,7 @@ def watts(saved):
         ("joulescope-utc.csv", 2, []),
         ("joulescope-waveform.csv", 1000, []),
         ("joulescope-pyjls.csv", 1000, []),
+        ("joulescope-logger.csv", 2, []),
         ("monsoon-powertool.csv", 50, []),
         ("monsoon-library.csv", 5000, []),
         ("ppk2.csv", 100_000, []),
@@ -72,6 +73,13 @@ def test_each_makers_file(name, rate_hz, other_rails, uses_pandas, monkeypatch):
         ("Time (s),Power (mW),Power (W),Energy (Wh),Charge (mAh)", ",1500,1.5,7,7", [1.5]),
         ("Time (s),Power (m W),Channel A", ",1500,7", [1.5]),
         ("Time (s),Vout (V),Vin (V),Iin (A),Iout (A)", ",5,12,1,2", [12, 10]),
+        ("time_s,voltage,shunt_voltage,current_mA", ",5,0.05,500", [2.5]),
+        ("time_s,avg_power_mW,power_mW,power_calc_mW", ",2000,2500,2400", [2.5]),
+        ("time_s,current_A,filtered_current_A,bus_V", ",0.5,0.4,5", [2.5]),
+        ("time_s,Voltage (V),Current (A),Target voltage (V),Target current (A)", ",5,0.5,9,1", [2.5]),
+        ("time_s,power_W,Energy (mW·h),charge_mA_h", ",2.5,70,9", [2.5]),
+        ("time_s,Voltage [V],Current [A],Active Power [W],Power Factor", ",5,0.6,2.5,0.8", [2.5]),
+        ("Zeit (s);Strom (A);Spannung (V)", ";0,5;5", [2.5]),
         ("ms,volts,amps", ",5,0.5", [2.5]),
         ("Time (s):,Bus Voltage (V):,Current (µA):", ",5,400000", [2]),
         ("timeMs,vbat_V,currentmA", ",4,500", [2]),
@@ -102,6 +110,9 @@ def test_columns_are_paired_by_the_rail_that_they_name(header, cells, expected):
         ("Time (s),Voltage (V),Current (V)", ",5,1", "no unit", {"new_headings": [("3", "Current (A)")]}, 5),
         ("Time (s),Max Power (W)", ",5", "gives units", {"new_headings": [("2", "Power (W)")]}, 5),
         ("t_us,Vdiff (mV),I (mA)", ",60,600", "a shunt's", {"volts": 5, "new_headings": [("2", "")]}, 3),
+        ("t_s,voltage,current_mA", ",5000,600", "no unit", {"new_headings": [("2", "Voltage (mV)")]}, 3),
+        ("t_s,bus_V,current_mA,power_mW", ",5,600,3", "3 mW, but .* 3 W", {"new_headings": [("4", "")]}, 3),
+        ("t_s,bus_V,current_mA,power_mW", ",5,600,0", "0 W, but .* 3 W", {"new_headings": [("4", "")]}, 3),
         ("n,Power (W)", ",2", "--rate", {"rate_hz": 10}, 2),
         ("Time,Power (W)", ",2", "no unit of time", {"new_headings": [("Time", "Time (ms)")]}, 2),
         ("", ",2", "say what each column is", {"new_headings": [("1", "Time (s)"), ("2", "Power (W)")]}, 2),
@@ -135,6 +146,14 @@ def test_what_is_in_doubt_is_refused_with_a_way_to_say_it(header, cells, message
 def test_a_file_that_cannot_be_read_gets_its_cause(text, message):
     with pytest.raises(Failure, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("rate_hz", [None, 1000])
+def test_labview_with_a_shunt_that_a_flag_names_and_a_channel_in_units_a_second(rate_hz):
+    settings = "LabVIEW Measurement\t\nWriter_Version\t2\nY_Unit_Label\tVolts\tm/s\nDelta_X\t0.001\t0.001\n"
+    text = settings + "X_Value\tVoltage_0\tAir\tComment\n" + "\t0.01\t3\n\t0.01\t2\n" * 3
+    saved = read(text, new_headings=[("2", "Shunt (V)")], shunt_milliohms=20, volts=5, rate_hz=rate_hz)
+    assert (watts(saved), saved.step_s, len(saved.time_s)) == ([pytest.approx(2.5)], pytest.approx(0.001), 6)
 
 
 def test_a_flag_that_names_no_column_is_refused():

@@ -11,12 +11,14 @@ from pyagent.tools.meters.logs.headings import TIME, Heading, parse_heading, uni
 from pyagent.tools.meters.logs.makers import Dialect, Header, dialect_of
 from pyagent.tools.meters.logs.options import LogOptions
 from pyagent.tools.meters.logs.rails import RailColumns, pair
-from pyagent.tools.meters.logs.times import Timing, choose_timing
+from pyagent.tools.meters.logs.times import Timing, choose_timing, rough_numbers
+from pyagent.wire.caiman import VOLTAGE
 from pyagent.wire.errors import Failure
 
 _HEADER_WITHIN_LINES = 200
 _MAX_COLUMNS = 500
 _SAMPLE_ROWS = 1000
+_SURELY_VOLTS = (0.5, 60)  # a rail in mV would read higher, and a shunt in V lower
 _NAMES_THE_RAIL = re.compile(r"(?i)(ch|channel|rail|sensor|device|addr|address)([ _]?(id|name|no|number))?").fullmatch
 _BEGINS_AS_NUMBER = re.compile(r"(?i)\s*(?:[-+\u2212]?[.,]?\d|nan$)").match
 
@@ -63,11 +65,13 @@ def split_cells(line: str, separator: str) -> list[str]:
 def find_format(lines: Sequence[str], path: str, options: LogOptions) -> LogFormat:
     """The header is the last line that names a reading before the first row that has one."""
     candidate, failure = None, None
-    above: list[list[str]] = []
-    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
-        separator = _separator(line)
-        cells = [unicodedata.normalize("NFKC", cell).strip() for cell in split_cells(line, separator)[:_MAX_COLUMNS]]
-        if not any(cells):
+    table = [_trimmed_cells(line) for line in lines[:_HEADER_WITHIN_LINES]]
+    # Among the settings above a maker's header, a column that a flag names by its number would pass for readings.
+    first = next((number for number, cells in enumerate(table) if dialect_of(Header(cells, [], path))), 0)
+    above = [cells for cells in table[:first] if any(cells)]
+    for number, cells in enumerate(table[first:], first):
+        line, separator = lines[number], _separator(lines[number])
+        if not any(cells) or (candidate is not None and not any(candidate.split(line))):
             continue
         is_numbers = all(map(_BEGINS_AS_NUMBER, filter(None, cells)))
         if is_numbers and not above:  # a file with no header can be described by flags
@@ -88,6 +92,10 @@ def find_format(lines: Sequence[str], path: str, options: LogOptions) -> LogForm
         f"or say what each column is, as in {options.heading_flag(0, 'Time (s)')} "
         f"{options.heading_flag(1, 'Power (mW)')}"
     )
+
+
+def _trimmed_cells(line: str) -> list[str]:
+    return [unicodedata.normalize("NFKC", cell).strip() for cell in split_cells(line, _separator(line))[:_MAX_COLUMNS]]
 
 
 def _separator(line: str) -> str:
@@ -116,7 +124,7 @@ def _with_line_above(cells: list[str], above: list[str]) -> list[str]:
 
 
 def _candidate(first_row: int, separator: str, header: Header, options: LogOptions) -> _Candidate | None:
-    dialect = dialect_of(header)
+    dialect = dialect_of(header) or Dialect(header.cells)
     new_headings = {column.lower(): heading for column, heading in options.new_headings}
     headings = []
     for place, (cell, usual) in enumerate(zip(header.cells, dialect.headings, strict=True)):
@@ -136,7 +144,7 @@ def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> LogF
     width = max((place + 1 for place, cell in enumerate(found.cells) if cell), default=len(found.cells))
     _check_rows(found, rows, width, options)
     filled = {place for cells in rows for place, cell in enumerate(cells) if cell.strip()}
-    rails, notes = pair([each for each in found.headings if each.place in filled], options)
+    rails, notes = pair([_with_volts(each, rows) for each in found.headings if each.place in filled], options)
     notes += [
         f"{each} is left out, as it begins empty"
         for each in found.headings
@@ -148,6 +156,14 @@ def _table(found: _Candidate, lines: Sequence[str], options: LogOptions) -> LogF
     if mark is None:
         _check_fractions(table, rows, options)
     return table
+
+
+def _with_volts(heading: Heading, rows: Sequence[Sequence[str]]) -> Heading:
+    """Loggers often give the current's unit, and leave out the voltage's."""
+    if heading.quantity != VOLTAGE or heading.unit or re.search(r"(?i)[(\[]|raw|adc|count", heading.text):
+        return heading
+    highest = max(map(abs, rough_numbers(rows, heading.place)), default=0)
+    return heading._replace(unit=unit_alone("V")) if _SURELY_VOLTS[0] <= highest <= _SURELY_VOLTS[1] else heading
 
 
 def _check_new_headings(found: _Candidate, options: LogOptions) -> None:

@@ -17,17 +17,20 @@ _SYMBOLS = {
     CURRENT: ("A", "amp", "amps", "ampere", "amperes"),
 }
 _NAMES = {
-    TIME: ("time", "timestamp", "datetime", "elapsed", "epoch", "unix", "utc", "uptime", "t", "ts"),
-    POWER: ("power", "pwr", "p"),
-    VOLTAGE: ("voltage", "volt", "vbus", "v", "u"),
-    CURRENT: ("current", "curr", "i"),
+    TIME: ("time", "timestamp", "datetime", "elapsed", "epoch", "unix", "utc", "uptime", "t", "ts", "zeit"),
+    POWER: ("power", "pwr", "p", "leistung", "puissance", "potencia"),
+    VOLTAGE: ("voltage", "volt", "vbus", "v", "u", "spannung", "tension", "voltaje"),
+    CURRENT: ("current", "curr", "i", "strom", "courant", "corriente"),
 }
 _QUANTITY_BY_NAME = {name: quantity for quantity, names in _NAMES.items() for name in names}
 _SHUNT_WORDS = {"shunt", "sense", "vsense", "vsh", "drop", "burden"}
 _MEAN_WORDS = {"avg", "average", "mean"}
+_DERIVED_WORDS = _MEAN_WORDS | {"filtered", "smoothed", "ema", "rolling", "moving", "calc", "calculated", "computed"}
 _NOT_A_READING = re.compile(
     r"[ivp]?(min|max|peak|pk|rms|set|lim)|minimum|maximum|std|stdev|stddev|pp|limit|range|setpoint|apparent|reactive"
+    r"|target|desired|commanded|factor|frequency"
 )
+_ACCUMULATED = re.compile(r"(?i)(energy|charge|capacity).*[wa][\W_]+(h|hrs?|hours?|s|sec)(?![a-z])")  # as in `mW·h`
 _NOT_A_MOMENT = {"dt", "delta", "interval", "duration", "period", "latency", "step"}
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 # `5V` and `3V3` name a rail. A byte that was not UTF-8 stays in its word, since it may have been a prefix.
@@ -63,6 +66,7 @@ class Heading(NamedTuple):
     quantity: str
     unit: Unit | None
     rail: frozenset[str]  # the words that are left
+    is_derived: bool = False  # such as an average, which may be a running one
 
     def __str__(self) -> str:
         return f"`{self.text}`" if self.text else f"column {self.place + 1}"
@@ -76,6 +80,8 @@ def unit_alone(cell: str) -> Unit | None:
 def parse_heading(place: int, text: str, read_as: str) -> Heading | None:
     """None for a column that is no time, power, voltage or current, or that is a minimum, a limit or the like."""
     read_as = _SPACED_PREFIX.sub(r"\1\2", unicodedata.normalize("NFKC", read_as[:_MAX_CHARACTERS]))
+    if _ACCUMULATED.search(read_as):
+        return None
     bracketed = [found for found in _BRACKETED.finditer(read_as) if unit_alone(found[1])]
     unit = None
     if bracketed:
@@ -93,12 +99,12 @@ def parse_heading(place: int, text: str, read_as: str) -> Heading | None:
     quantity = unit.quantity if unit else named[-1] if named else TIME
     if _NOT_A_MOMENT.intersection(words) if quantity == TIME else any(map(_NOT_A_READING.fullmatch, words)):
         return None
-    rail = {word for word in words if _QUANTITY_BY_NAME.get(word) != quantity} - _MEAN_WORDS - _SHUNT_WORDS
+    rail = {word for word in words if _QUANTITY_BY_NAME.get(word) != quantity} - _DERIVED_WORDS - _SHUNT_WORDS
     if quantity == TIME:
         rail = set(words)
     elif quantity == VOLTAGE and _SHUNT_WORDS.intersection(words):
         quantity = SHUNT
-    return Heading(place, text, quantity, unit, frozenset(rail))
+    return Heading(place, text, quantity, unit, frozenset(rail), not _DERIVED_WORDS.isdisjoint(words))
 
 
 def _unit_among(words: list[str], heading: str) -> tuple[int, Unit] | None:

@@ -24,6 +24,7 @@ _OVERLOAD = 1e9  # instruments write 9.9e37 for a reading beyond their range
 _MAX_TIME_S = 4e9
 _FEW_DAMAGED_ROWS, _MOST_DAMAGED_SHARE = 3, 0.01
 _PAUSE_STEPS = 10
+_MOST_DISAGREEMENT, _LEAST_CHECKED_W = 50, 0.02  # of a power and its own factors. Less may have been rounded to zero
 _LOWEST_RAIL_VOLTS = 0.33  # an INA219 reads up to 0.32 V across its shunt
 
 
@@ -89,6 +90,8 @@ class _Collected:
         block = self._reader.read(text)
         if len(block):
             with np.errstate(all="ignore"):
+                if not self._rows:
+                    self._check_power(block)
                 readings = np.stack([self._reading(block, column) for column in self._columns]).astype(np.float32)
                 is_dropped = ~(np.abs(readings) < _OVERLOAD)
                 readings[is_dropped] = np.nan
@@ -97,6 +100,20 @@ class _Collected:
             self._rows += len(block)
         if self._reader.damaged_rows > max(_FEW_DAMAGED_ROWS, _MOST_DAMAGED_SHARE * self._rows):
             raise Failure(f"{self._reader.first_damage}, and {self._reader.damaged_rows - 1:,} more rows are damaged")
+
+    def _check_power(self, block: Block) -> None:
+        """A sketch may print watts under `mW`, and an INA2xx that was not calibrated reads no power."""
+        for channel, rail in enumerate(self._table.rails):
+            if rail.power and isinstance(rail.voltage, ScaledColumn) and rail.current:
+                sizes = np.abs([self._reading(block, Column(channel, each)) for each in (POWER, VOLTAGE, CURRENT)])
+                watts, volts, amperes = sizes[:, (sizes < _OVERLOAD).all(axis=0) & (sizes[1] > _LOWEST_RAIL_VOLTS)]
+                stated, product = (float(each.sum()) / max(len(each), 1) for each in (watts, volts * amperes))
+                if product and max(stated, product) > max(_MOST_DISAGREEMENT * min(stated, product), _LEAST_CHECKED_W):
+                    raise Failure(
+                        f"{rail} begins at {in_units(stated, 'W')}, but its voltage times its current is "
+                        f"{in_units(product, 'W')}; leave out the one that is wrong, as in "
+                        f"{self._options.heading_flag(rail.power.place, '')}"
+                    )
 
     def _reading(self, block: Block, column: Column) -> Block:
         def values(source: ScaledColumn | float | None) -> Block:

@@ -26,14 +26,14 @@ class Dialect(NamedTuple):
     is_monsoon_library: bool = False
 
 
-def dialect_of(header: Header) -> Dialect:
+def dialect_of(header: Header) -> Dialect | None:
     found = (maker(header) for maker in (_joulescope, _keysight, _labview, _monsoon_library, _otii))
-    return next(filter(None, found), Dialect(header.cells))
+    return next(filter(None, found), None)
 
 
 def _joulescope(header: Header) -> Dialect | None:
-    """The statistics of its UI, the UI's visible waveform (`JS220-000415.i`) and `pyjls csv`. All are in SI units."""
-    names = [cell.lstrip("# ").lower() for cell in header.cells]
+    """Its UI's statistics and waveform (`JS220-000415.i`), `pyjls csv` and `downsample_logging.py`, in SI units."""
+    names = [cell.lstrip("#= ").lower().removeprefix("header=") for cell in header.cells]
     signals = [re.fullmatch(r"(js\d{3}\b.*)\.(i|v|p|current|voltage|power)", name) for name in names]
     if not (any(signals) or {*_PLAIN_UNITS, "charge", "energy"} <= set(names)):
         return None
@@ -45,7 +45,8 @@ def _joulescope(header: Header) -> Dialect | None:
             headings.append(f"{device} {quantity} ({_PLAIN_UNITS[quantity]})")
         else:
             headings.append("Time (s)" if name in ("time", "timestamp") else "")
-    return Dialect(headings)
+    has_remarks = header.cells[0].startswith("#=")
+    return Dialect(headings, noise=re.compile(r"(?m)^#.*") if has_remarks else None)
 
 
 def _keysight(header: Header) -> Dialect | None:

@@ -9,7 +9,7 @@ from pyagent.wire.caiman import CURRENT, MAX_CHANNELS, POWER, VOLTAGE
 from pyagent.wire.errors import Failure
 
 # These say where a rail is probed, or nothing at all. They do not tell one rail from another.
-_GENERAL_WORDS = {"bus", "load", "supply", "source", "rail", "ch", "channel", "dc", "measured", "dut", "ina"}
+_GENERAL_WORDS = {"bus", "load", "supply", "source", "rail", "ch", "channel", "dc", "measured", "dut", "ina", "active"}
 _EXAMPLE_UNITS = {POWER: "mW", CURRENT: "mA", VOLTAGE: "V", SHUNT: "mV"}
 
 
@@ -69,7 +69,8 @@ def pair(headings: Sequence[Heading], options: LogOptions) -> tuple[list[RailCol
         raise Failure(next(iter(lacking_units[:1] + problems), None) or _no_current(shunts, voltages, options))
     if len(rails) > MAX_CHANNELS:
         raise Failure(f"it has {len(rails)} rails, and the limit is {MAX_CHANNELS}")
-    notes = [f"a column is left out: {problem}" for problem in problems + lacking_units]
+    left_out = [_lacks_unit(each, options) for each in headings if each.quantity in (POWER, CURRENT) and not each.unit]
+    notes = [f"a column is left out: {problem}" for problem in problems + left_out]
     if options.volts and not any(isinstance(rail.voltage, float) for rail in rails):
         notes.append("--volts is not used, since the file has the power or the voltage itself")
     return rails, notes
@@ -86,7 +87,9 @@ def _without_initial(heading: Heading) -> set[str]:
 
 
 def _once_each(headings: list[Heading]) -> list[Heading]:
-    """Without those that repeat an earlier column in another unit."""
+    """Without those that repeat an earlier column in another unit, or that are worked out from another."""
+    measured = {each.rail for each in headings if not each.is_derived}
+    headings = [each for each in headings if not (each.is_derived and each.rail in measured)]
     units = {each.rail: each.unit for each in reversed(headings)}
     return [each for each in headings if each.unit == units[each.rail]]
 

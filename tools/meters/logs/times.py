@@ -69,7 +69,9 @@ def choose_timing(
     wall_clock = by_the_clock.wall_clock if by_the_clock else started
     if options.rate_hz:
         return Timing(None, 1 / options.rate_hz, f"by {options.flag('rate')}", wall_clock=wall_clock)
-    numeric = [(each, numbers) for each in columns if (numbers := _numbers(rows, each.place))]
+    numeric = [(each, numbers) for each in columns if (numbers := rough_numbers(rows, each.place))]
+    if dialect.interval_s:  # a channel in `m/s` is no clock
+        numeric = [each for each in numeric if not all(_doubts(*each))]
     if by_the_clock:  # a column such as `inference_ms` beside it is no clock
         numeric = [(each, numbers) for each, numbers in numeric if _rises(numbers)]
     timings = [
@@ -107,8 +109,8 @@ def _first_cell(rows: Sequence[Sequence[str]], place: int) -> str:
     return next((cells[place].strip() for cells in rows if place < len(cells) and cells[place].strip()), "")
 
 
-def _numbers(rows: Sequence[Sequence[str]], place: int) -> list[float]:
-    """Roughly: they only show what kind of column this is."""
+def rough_numbers(rows: Sequence[Sequence[str]], place: int) -> list[float]:
+    """They only show what kind of column this is."""
     numbers = []
     for cells in rows:
         with contextlib.suppress(Failure, IndexError):
