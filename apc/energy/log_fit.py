@@ -30,8 +30,10 @@ _MOST_EDGES = 20_000
 _SIGNIFICANT_SIGMAS, _PLAUSIBLE_SIGMAS = 6, 4
 _MANY_STEPS = 30
 _CLOSE_RIVAL = 0.75  # of the best score
+_LEAST_LEAD = 0.2  # of its own score, that this run needs over others
 _MOST_RIVALS = 8
 _PARTS = 8
+_FEWEST_TELLING_CALLS, _LONGEST_CYCLE, _OTHER_RUNS = 5, 8, 12
 _STEADY_CLOCK_S, _STEADY_CLOCK_SHARE = 200e-6, 2e-6  # how far two steady clocks may leave a straight line
 
 
@@ -169,6 +171,26 @@ class EdgeSearch:
         if (drifted_s := abs(placement.drift) * self._span_s) < uncertainty_s:  # too little to tell from none
             placement, uncertainty_s = self._with_drift(placement, 0), uncertainty_s + drifted_s / 2
         return EdgeFit(placement, uncertainty_s, self._first_s, self._last_s, wanders)
+
+    def is_of_this_run(self, fit: EdgeFit) -> bool:
+        """Whether the log follows the calls' own jitter clearly better than it follows that of imagined other runs."""
+        if (count := len(self._edges_s) // 2) < _FEWEST_TELLING_CALLS:
+            return False
+        cycles = range(1, min(max(count // _FEWEST_TELLING_CALLS, 1), _LONGEST_CYCLE) + 1)
+        jitter_s = _jitter(self._edges_s, min(cycles, key=lambda cycle: _unevenness(self._edges_s, cycle)))
+        scale_s = max(self._step_s, min(float(jitter_s.std()) / 2, self._scale_s))
+        signs = np.tile([1.0, -1.0], count)
+
+        def score(edges_s: Floats) -> float:
+            shifts_s = scale_s / 2 * np.arange(-4, 5)
+            at_s = fit.placement.log_time(edges_s)
+            return max(float(signs @ self._log_steps(at_s + shift_s, scale_s)) for shift_s in shifts_s)
+
+        # Another run has as much jitter, and as lasting, but in other places.
+        turns = np.linspace(0, count, _OTHER_RUNS // 2 + 2)[1:-1].clip(1, count - 1).astype(int)
+        others_s = [_detrended(sign * np.roll(jitter_s, 2 * turn)) for turn in turns for sign in (1, -1)]
+        ours, theirs = score(self._edges_s), np.array([score(self._edges_s - jitter_s + each) for each in others_s])
+        return bool(ours - theirs.mean() > max(_PLAUSIBLE_SIGMAS * theirs.std(), _LEAST_LEAD * ours))
 
     def _log_steps(self, time_s: Floats, scale_s: float) -> Floats:
         """Zero where the log does not reach."""
@@ -313,6 +335,32 @@ class EdgeSearch:
         alone = (self._climb(placement, part, self._scale_s, with_drift=False) for part in parts)
         together = self._climb(placement, self._edges_s, self._scale_s, with_drift=False)
         return max(abs(each.offset_s - together.offset_s) for each in alone)
+
+
+def _surpluses(edges_s: Floats, cycle: int) -> Floats:
+    """How much longer each call or gap is than is usual at its place in a cycle of this many calls."""
+    intervals_s: Floats = np.diff(edges_s)
+    for place in range(2 * cycle):
+        intervals_s[place :: 2 * cycle] -= np.median(intervals_s[place :: 2 * cycle])
+    return intervals_s
+
+
+def _unevenness(edges_s: Floats, cycle: int) -> float:
+    """A longer cycle always explains a little more, so it must explain much more."""
+    return float(np.abs(_surpluses(edges_s, cycle)).mean()) * (1 if cycle == 1 else 3)
+
+
+def _jitter(edges_s: Floats, cycle: int) -> Floats:
+    """How far each edge is from an even pace. A slow first call or a pause may come in every run, so it is none."""
+    surpluses_s = _surpluses(edges_s, cycle)
+    limit_s = 4 * max(np.median(np.abs(surpluses_s[first::2])) for first in (0, 1))
+    return _detrended(np.cumsum(np.append(0, surpluses_s.clip(-limit_s, limit_s))))
+
+
+def _detrended(values: Floats) -> Floats:
+    places = np.arange(len(values))
+    rest: Floats = values - np.polyval(np.polyfit(places, values, 1), places)
+    return rest
 
 
 def _independent_steps(pattern: Floats) -> float:

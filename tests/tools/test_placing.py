@@ -1,6 +1,7 @@
 """Where a capture lies in a meter's own log. Workloads and meters are simulated, so the truth is known."""
 
 import datetime
+import re
 
 import numpy as np
 import pytest
@@ -44,11 +45,10 @@ def other_work(chance):
         ({"seconds": 3}, {"noise_w": 4, "drift": -100e-6}, 0.001),
         ({"seconds": 8}, {"drift": 0.004}, 0.0004),
         ({"seconds": 0.11}, {}, 0.0004),
-        (EVEN, {}, 0.0004),
         ({"seconds": 20, "length_s": 1, "gaps_s": (0.5, 2)}, {"rate_hz": 10}, 0.3),
         ({"seconds": 100, "length_s": 5, "gaps_s": (3, 9)}, {"rate_hz": 1, "noise_w": 0.03}, 2),
     ],
-    ids=["irregular", "noisy", "resonator", "five-calls", "even", "10-hz", "1-hz"],
+    ids=["irregular", "noisy", "resonator", "five-calls", "10-hz", "1-hz"],
 )
 def test_the_truth_is_within_the_stated_uncertainty(workload, meter, within_s, seed):
     chance = np.random.default_rng(seed)
@@ -77,7 +77,7 @@ def test_a_log_of_part_of_the_run_with_dropped_samples_and_a_rail_that_does_not_
 def test_calls_back_to_back_between_which_power_does_not_fall():
     chance = np.random.default_rng(0)
     spans = calls(chance, 2, length_s=0.01, gaps_s=(0.0005, 0.0009))
-    result = placed(spans, *logged(chance, (spans[0][:1], spans[1][-1:]), 7.0))
+    result = placed(spans, *logged(chance, (spans[0][:1], spans[1][-1:]), 7.0), offset_s=7.1)
     assert error_s(result, spans, 7.0) <= result.uncertainty_s <= 0.004
 
 
@@ -100,6 +100,33 @@ def test_a_log_of_another_run_is_refused(workload, meter, seed):
         placed(
             ours, *logged(chance, theirs, chance.uniform(0, 20), others=other_work(chance) if seed % 2 else (), **meter)
         )
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("lengths_s", "jitter_s"),
+    [
+        ([2], 0.0001),
+        ([0.5, 0.3, 0.6], 0.0001),
+        ([0.01] * 60, 0.00002),
+        ([0.3] + [0.01] * 60, 0.00002),
+        ([0.005, 0.03, 0.012] * 20, 0.00002),
+    ],
+    ids=["one-call", "three-calls", "even-loop", "slow-first-call", "three-stages"],
+)
+def test_calls_that_keep_the_same_times_in_every_run_need_the_offset_that_the_refusal_gives(lengths_s, jitter_s, seed):
+    chance = np.random.default_rng(seed)
+    intervals_s = np.repeat(lengths_s, 2)
+    ours, theirs = (
+        tuple((0.6 + np.cumsum(chance.normal(intervals_s, jitter_s))).reshape(-1, 2).T) for _ in ("ours", "theirs")
+    )
+    with pytest.raises(Failure, match="--power-offset S"):
+        placed(ours, *logged(chance, theirs, 2.0))
+    log = logged(chance, ours, 2.0)
+    with pytest.raises(Failure, match="any run of theirs") as refusal:
+        placed(ours, *log)
+    result = placed(ours, *log, offset_s=float(re.search(r"fit at (\S+) s", str(refusal.value))[1]))
+    assert error_s(result, ours, 2.0) <= result.uncertainty_s <= 0.002
 
 
 def test_the_same_schedule_with_other_delays_is_another_run():

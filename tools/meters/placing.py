@@ -9,6 +9,7 @@ import numpy as np
 from pyagent.apc.energy.log_fit import CRYSTAL_DRIFT, EdgeFit, EdgeSearch, Peaks, Placement
 from pyagent.apc.model.spans import Spans
 from pyagent.tools.meters.logs.log import MeterLog
+from pyagent.tools.meters.logs.times import WallClock
 from pyagent.wire.errors import Failure
 
 _CLOCKS_AGREE_S = 1.0  # taken on trust, where no edges can check it
@@ -81,22 +82,27 @@ def _by_edges_or_wall_clock(log: MeterLog, run: Profiled) -> Placed:
             doubt = (
                 doubt or f"the calls fit only loosely at {fit.placement.offset_s:.4f} s, as in another run of theirs"
             )
-        elif clock is None:
+        elif clock is None and search.is_of_this_run(fit):
             return _placed(fit, run, "the workload's edges")
+        elif clock is not None and (method := _correcting(clock, search, fit, run, reach_s)):
+            return _placed(fit, run, method)
         else:
-            ahead_s = min((each + fit.placement.offset_s - run.start_unix_s for each in starts_s), key=abs)
-            in_zone_s = ahead_s if clock.is_utc else (ahead_s + _ZONE_STEP_S / 2) % _ZONE_STEP_S - _ZONE_STEP_S / 2
-            # Few or evenly spaced calls look alike in every run, and then only the clocks can tell runs apart.
-            if (len(peaks.placements) == 1 and search.has_many_edges) or abs(in_zone_s) <= max(
-                run.duration_s, 2 * reach_s
-            ):
-                difference = f"{abs(ahead_s):,.1f} s {'ahead of' if ahead_s > 0 else 'behind'} the board's"
-                return _placed(fit, run, f"the workload's edges, which put the log's clock {difference}")
             doubt = doubt or f"the calls fit at {fit.placement.offset_s:.4f} s, but would in any run of theirs"
     if len(hints) == 1 and not doubt:
         method = f"the log's wall clock, trusted to be within {_CLOCKS_AGREE_S:g} s of the board's"
         return Placed(Placement(hints[0].offset_s), reach_s, method)
     raise Failure(f"it cannot be lined up with the capture: {_reason(doubt, run, starts_s)}. {_REMEDY}")
+
+
+def _correcting(clock: WallClock, search: EdgeSearch, fit: EdgeFit, run: Profiled, reach_s: float) -> str | None:
+    """The method, if the fit may overrule the log's clock. One that is far off may be right, and of another run."""
+    starts_s = clock.unix_times(run.start_unix_s)
+    ahead_s = min((each + fit.placement.offset_s - run.start_unix_s for each in starts_s), key=abs)
+    in_zone_s = ahead_s if clock.is_utc else (ahead_s + _ZONE_STEP_S / 2) % _ZONE_STEP_S - _ZONE_STEP_S / 2
+    if abs(in_zone_s) > max(run.duration_s, 2 * reach_s) and not (search.has_many_edges and search.is_of_this_run(fit)):
+        return None
+    difference = f"{abs(ahead_s):,.1f} s {'ahead of' if ahead_s > 0 else 'behind'} the board's"
+    return f"the workload's edges, which put the log's clock {difference}"
 
 
 def _reason(doubt: str, run: Profiled, starts_s: Sequence[float]) -> str:
