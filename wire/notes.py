@@ -117,7 +117,7 @@ class Launched(TypedDict):
 class _UsageOptions(TypedDict, total=False):
     cpu_ns: Length
     peak_rss_bytes: Count
-    context_switches: Count  # known only once all of a launched program has ended
+    switches: Count  # known only once all of a launched program has ended
 
 
 class Usage(_UsageOptions):

@@ -105,7 +105,7 @@ class UsageMeter:
         if profiles_the_family and self._unknown_ns <= cpu_ns * _TOLERANCE:
             note["cpu_ns"] = cpu_ns
         if profiles_the_family and self._program and self._program.switches is not None and not self._run.pids:
-            note["context_switches"] = self._program.switches
+            note["switches"] = self._program.switches
         return self.with_latest_peak(note)
 
     def _with_unwaited_children(self, cpu_ns: int, perf_ns: int) -> int:

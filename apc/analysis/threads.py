@@ -104,8 +104,8 @@ class CpuUse:
     def context_switches(self) -> int | None:
         """The records lack the last switches of each process, and the kernel's total lacks children left unwaited."""
         recorded = sum(use.switches for use in self._uses.values())
-        if (usage := self._usage_of_the_selection()) and "context_switches" in usage:
-            return max(recorded, usage["context_switches"])
+        if (usage := self._usage_of_the_selection()) and "switches" in usage:
+            return max(recorded, usage["switches"])
         return recorded if self._has_records else None
 
     def warnings(self) -> Iterator[str]:

@@ -215,7 +215,8 @@ def test_a_field_that_the_tracepoint_lacks_is_not_counted_as_hits(work):
 @pytest.mark.parametrize("mode", [(), ("-S", "yes")])
 def test_every_switch_of_a_storm_is_recorded_or_counted_as_lost(work, mode):
     summary = capture("-r", "none", "--no-symbols", *mode, "--app", work, "pingpong", 100_000)
-    assert summary["context_switches"] + summary["lost"]["perf_records"] >= 199_000
+    recorded = sum(thread["context_switches"] for thread in summary["threads"])
+    assert recorded + summary["lost"]["perf_records"] >= 199_000
     assert max(len(frame) for frame in frames_of("x.apc") if frame[0] == Frame.PERF_DATA) <= MAX_PERF_DATA_BYTES
 
 
