@@ -32,14 +32,15 @@ def test_a_live_board(daemon, visit, view, work, role):
     page.until(lambda: page.text("#state") == "live" and 11 in values(page))
     boards.overwrite("sensor", "42")
     page.until(lambda: values(page)[-1:] == [42])
-    assert "filesystem_level 42 W" in page.text("#groups")
+    assert "filesystem_level: 42 W" in page.text("#groups")
     assert "core 0" in page.strokes("CPU: Busy")
 
     Path("sensor").write_text("broken")
     page.until(lambda: "filesystem_level" in page.plot("Gaps").text_content())
-    page.until(lambda: "filesystem_level -" in page.plot("Power").locator("..").text_content())
+    page.until(lambda: "filesystem_level: -" in page.plot("Power").locator("..").text_content())
     page.tab.click("#follow")
     assert next(iter(page.until(lambda: page.table("functions")))) == "burn"
+    assert 11 <= float(page.table("energy")["filesystem_level"][1].removesuffix(" W")) < 42
     paused = page.range()
     page.tab.wait_for_timeout(500)
     assert page.range() == paused
@@ -104,3 +105,19 @@ def test_a_frozen_agent_is_not_called_live_and_one_failed_request_is_repeated(da
     finally:
         agent.send_signal(signal.SIGCONT)
     page.until(lambda: page.text("#state") == "live")
+
+
+def test_a_capture_that_waits_for_its_program_says_so(daemon, visit, view):
+    daemon("-Q", "never-started")
+    assert visit(view("localhost").url, has_rows=False).text("#state") == "waiting for the board"
+
+
+def test_a_meter_that_dies_has_no_present_value(daemon, visit, view):
+    Path("meter.csv").write_text("Time (ms),Power (mW)\n" + "".join(f"{step},1500\n" for step in range(0, 120_000, 10)))
+    meter = daemon("daq", "--device", "replay", "meter.csv", "--allow", "127.0.0.1")
+    daemon("--daq", "127.0.0.1", "--app", "sleep", 600)
+    page = visit(view("localhost").url)
+    legend = page.plot("Power").locator("..")
+    page.until(lambda: "power_daq0: 1.5 W" in legend.text_content())
+    meter.kill()
+    page.until(lambda: "power_daq0: -" in legend.text_content())

@@ -85,6 +85,15 @@ def test_a_click_selects_one_call_and_the_address_keeps_it(page_of, visit):
     assert again.until(lambda: again.table("times"))["Network of chain (20837)"][0] == "1"
 
 
+def test_a_pinch_zooms(page_of):
+    page = page_of(RICH)
+    (x, y), tools = page.point_at("CPU: Busy", 0.8), page.tab.context.new_cdp_session(page.tab)
+    for kind, offsets in (("touchStart", [-50, 50]), ("touchMove", [-100, 100]), ("touchEnd", [])):
+        fingers = [{"x": x + offset, "y": y, "id": finger} for finger, offset in enumerate(offsets)]
+        tools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    page.until(lambda: page.range() == pytest.approx([0.4, 1.2], abs=0.06))
+
+
 def test_names_stay_text(root, page_of, chain):
     capture("--app", chain, "width", 100_000, "load", ",".join(HOSTILE), "time", 1)
     page = page_of()

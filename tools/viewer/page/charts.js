@@ -12,8 +12,21 @@ import { LEFT, RIGHT, axis, isHeld, pixelOf, view } from "page/view.js";
 const HEIGHT = 84;
 const MARGIN = 6;
 const PIXELS_PER_DOT = 8;
+const FEW_VALUES = 128;
 const TIP_DIGITS = 5;
 const MOST_TICK_CHARACTERS = 16;
+
+/** A live board sends a value or two at a time, and each segment has a cost. @param {Line} a @param {Line} b */
+function joined(a, b) {
+  const firstBreak = Number(b.starts[0] === a.end[a.end.length - 1]);
+  return {
+    ...b,
+    end: Float64Array.of(...a.end, ...b.end),
+    value: Float64Array.of(...a.value, ...b.value),
+    breaks: Int32Array.of(...a.breaks, ...[...b.breaks].slice(firstBreak).map((place) => place + a.end.length)),
+    starts: Float64Array.of(...a.starts, ...b.starts.slice(firstBreak)),
+  };
+}
 
 /** With the nearest segment on each side. @param {Track<Line>} track @param {TimeRange} range */
 function segmentsAround({ segments }, [from, to]) {
@@ -132,6 +145,11 @@ export class Chart {
   /** @param {Line} line */
   add(line) {
     const { track } = this.lines.get(line.name) ?? this.#newLine(line);
+    const previous = track.segments.at(-1);
+    if (previous && previous.end.length + line.end.length <= FEW_VALUES) {
+      line = joined(previous, line);
+      track.segments.pop();
+    }
     track.add(line, line.starts[0], line.end[line.end.length - 1]);
   }
 
@@ -164,7 +182,7 @@ export class Chart {
 
   draw() {
     for (const [name, line] of this.lines) {
-      const present = view.isFollowing ? ` ${inUnits(presentValue(line.track.latest), this.unit)}` : "";
+      const present = view.isFollowing ? `: ${inUnits(presentValue(line.track.latest), this.unit)}` : "";
       line.key.textContent = name + present;
       line.strokes = line.isShown ? strokesOf(line.track) : [];
     }

@@ -16,7 +16,7 @@ const flame = {
   symbols: /** @type {Samples["symbols"]} */ ([]),
   /** The chain of calls that fills the width. */
   path: /** @type {number[]} */ ([]),
-  boxes: /** @type {(Box & {module: string, chain: number[], count: number})[]} */ ([]),
+  boxes: /** @type {(Box & {name: string, module: string, chain: number[], count: number})[]} */ ([]),
 };
 
 /** @param {Stack[]} stacks */
@@ -56,11 +56,12 @@ export function drawFlame() {
   const pixelsPerSample = width / samplesIn(shown);
   const waiting = [{ chain: /** @type {number[]} */ ([]), stacks: shown, x0: 0 }];
   for (const { chain, stacks, x0 } of waiting) {
-    const [label, module] = flame.symbols[chain[chain.length - 1]] ?? ["all", ""];
+    const [name, module] = flame.symbols[chain[chain.length - 1]] ?? ["all", ""];
+    const label = name.replace(/(?<=[\w>])\(.*/, ""); // the tip has the parameters
     const colour = module === "[kernel]" ? KERNEL_COLOUR : COLOURS[label.length % COLOURS.length];
     const [count, y0] = [samplesIn(stacks), chain.length * LEVEL_PIXELS];
     const place = { x0, x1: x0 + count * pixelsPerSample, y0, y1: y0 + LEVEL_PIXELS - 1 };
-    flame.boxes.push({ ...place, colour, label, ink: "#1c2430", module, chain, count });
+    flame.boxes.push({ ...place, colour, label, ink: "#1c2430", name, module, chain, count });
     let x = x0;
     for (const callee of calleesOf(stacks, chain.length)) {
       const pixels = callee.count * pixelsPerSample;
@@ -82,7 +83,7 @@ tipFor(canvas, (event) => {
   // The callers of the zoomed frame are drawn as wide as it is, but have samples of their own.
   const count = box.chain.length < flame.path.length ? samplesIn(stacksThrough(box.chain)) : box.count;
   const share = `${counted(count, "sample")}, ${percent(count, samplesIn(flame.stacks))}`;
-  return [box.label, box.module, share].filter(Boolean).join("\n");
+  return [box.name, box.module, share].filter(Boolean).join("\n");
 });
 canvas.addEventListener("click", (event) => {
   flame.path = boxAt(event)?.chain ?? [];

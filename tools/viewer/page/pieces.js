@@ -93,7 +93,7 @@ export async function* arrivingPieces() {
 
 /**
  * One line of a chart, or one row of spans: its segments, one from each piece that has any.
- * @template Segment
+ * @template {object} Segment
  */
 export class Track {
   /** @type {(Segment & {first: number, last: number})[]} */
@@ -107,7 +107,7 @@ export class Track {
   /** @param {Segment} segment @param {number} first @param {number} last */
   add(segment, first, last) {
     this.latest = segment;
-    this.segments.push({ ...segment, first, last });
+    this.segments.push(Object.assign(segment, { first, last }));
   }
 
   /** @param {TimeRange} range */
