@@ -42,7 +42,7 @@ test-board: bundle
 	$(PYTEST) tests/packages/check_board.py $(TESTS)
 
 # The checkers need the sources in a folder that has the package's name.
-lint: install
+lint: install node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf $(VENV)/layers && mkdir -p $(VENV)/layers/pyagent && touch $(VENV)/layers/pyagent/__init__.py
@@ -50,6 +50,12 @@ lint: install
 	MYPYPATH=$(VENV)/layers $(BIN)/mypy -p pyagent
 	MYPYPATH=$(VENV)/layers $(BIN)/mypy packaging/*.py
 	PYTHONPATH=$(VENV)/layers $(BIN)/lint-imports --no-cache --no-logo
+	npm run -s lint
+
+node_modules: package.json package-lock.json
+	@command -v npm >/dev/null || { $(call apt_install,npm); }
+	npm ci --no-audit --no-fund --loglevel=error
+	touch $@
 
 bench: install armnn
 	@$(call apt_install,$(TEST_PACKAGES))
@@ -95,4 +101,4 @@ armnn:
 
 clean:
 	[ ! -d build/roots ] || $(SUDO) rm -rf build/roots
-	rm -rf build dist .venv* *.egg-info
+	rm -rf build dist .venv* *.egg-info node_modules

@@ -118,7 +118,10 @@ class CpuUse:
             _WORTH_A_NOTE * self._kernel_ns, _WORTH_A_NOTE_NS
         ):
             recorded, true = (in_units(each / 1e9, "s") for each in (self._recorded_ns, self._kernel_ns))
-            yield f"the threads account for only {recorded} of the {true} of CPU time that the kernel counted"
+            yield (
+                f"the threads account for only {recorded} of the {true} of CPU time that the kernel counted;"
+                " the rest was spent in switches, in exits, or in processes that perf did not follow"
+            )
 
     def _rows(self) -> Iterator[tuple[int, int, int, _Use]]:
         """A thread has a row for each name under which it really worked, and always for its last."""

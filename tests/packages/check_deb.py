@@ -74,9 +74,7 @@ def test_a_board_gets_no_compiler_pip_or_host_library(installed, deb):
     assert roots.output_of("dpkg-deb", "--field", deb, "Architecture", "Recommends") == "Architecture: all"
     assert {name for name in roots.dependencies_of(deb) if not name.startswith("python3")} == {"libatomic1", "passwd"}
     present = installed.run("dpkg-query -W -f '${Package} '").split()
-    assert not {"gcc", "python3-pip", "python3-pandas", "python3-plotly", "python3-serial", "python3-cffi"} & set(
-        present
-    )
+    assert not {"gcc", "python3-pip", "python3-pandas", "python3-serial", "python3-cffi"} & set(present)
 
 
 def test_it_captures_and_reports(installed):
@@ -107,12 +105,10 @@ def test_a_missing_library_is_named_by_its_package(installed):
     assert "apt install python3-pyarmnn" in installed.run("/usr/share/pyagent/examples/mnist 0 1", status=1)
 
 
-def test_the_page_asks_for_plotly_and_then_works(system):
-    system.run("pyagent -o h.apc --app true; pyagent export h.apc --format perfetto -o h.trace")
-    assert "apt install python3-plotly" in system.run("pyagent report h.apc --html h.html", status=1)
-    system.apt("install python3-plotly")
-    system.run("pyagent report h.apc --html h.html")
-    assert (system.path / "tmp/h.html").stat().st_size > 1e6  # it holds the library
+def test_the_page_and_the_exports_need_nothing_more(installed):
+    installed.run("pyagent -o h.apc --app true; pyagent export h.apc --format perfetto -o h.trace")
+    installed.run("pyagent report h.apc --html h.html")
+    assert "<script" in (installed.path / "tmp/h.html").read_text()
 
 
 def test_mnist_runs_on_the_suggested_packages(system):

@@ -15,7 +15,6 @@ import time
 import webbrowser  # noqa: F401
 
 import numpy.fft  # noqa: F401
-import plotly.offline  # noqa: F401
 import psutil  # noqa: F401
 import zeroconf.asyncio  # noqa: F401
 

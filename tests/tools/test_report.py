@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from annotating import program
-from support import DATA, PYAGENT, by_name, capture, events_file, pyagent, report, wait_for_data
+from support import DATA, PYAGENT, by_name, capture, events_file, failure, pyagent, report, wait_for_data
 
 from pyagent.apc import load
 from pyagent.terminal import progress
@@ -193,3 +193,5 @@ os._exit(0)
     summary = capture("-I", "poll", "--app", *program(source))
     assert summary["threads"][0]["cpu_time_s"] == pytest.approx(float(Path("truth").read_text()), rel=0.3)
     assert any("the threads account for only" in warning for warning in summary["warnings"])
+    assert "perf did not follow" in failure("report", "x.apc", "--fail-if", "samples < 0")
+    pyagent("report", "x.apc", "--fail-if", "cpu_time_s < 0")

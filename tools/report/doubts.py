@@ -34,6 +34,8 @@ _PER_CALL_ENERGY = "energy_"  # how those keys of a region, a network or a layer
 _FROM_SAMPLES = {key for key, data in _MADE_FROM.items() if data == Data.SAMPLES}
 _SIGNALS_THAT_END = (signal.SIGINT, signal.SIGTERM, 9)  # Windows has no name for SIGKILL
 _TIME_TO_END_S = 0.05  # from the last moment that a program may work, until it is seen to be gone
+_FROM_THE_KERNEL = ("cpu_time_s", "context_switches")
+_MOST_UNFOLLOWED = 0.25  # of the CPU time. Freeing a large model at the exit takes less
 
 Path = Sequence[str]  # the keys on the way to a figure, with an entry of a list under its name
 
@@ -63,6 +65,8 @@ def doubt_about_figure(summary: Summary, path: Path) -> str:
     # The name of a region or a counter could be any key, and so only adds caution.
     for key in path:
         needed |= _MADE_FROM.get(key, Data.NONE)
+    if needed & _CPU and path[0] not in _FROM_THE_KERNEL and _lacks_threads(summary):
+        return "much of the program's CPU time was in processes that perf did not follow"
     counters = _counters_behind(summary, path)
     for counter in summary["counters"]:
         needed |= _BY_ORIGIN[counter["origin"]] if counter["name"] in counters else Data.NONE
@@ -77,6 +81,12 @@ def doubt_about_figure(summary: Summary, path: Path) -> str:
         return f"the capture lost {describe_losses(lost)}"
     gaps = (gap for gap in summary["gaps"] if gap["counter"] in counters and not is_per_call)
     return next((f"{gap['counter']} has a gap ({gap['reason']})" for gap in gaps), "")
+
+
+def _lacks_threads(summary: Summary) -> bool:
+    """As after an exec that raises a process's rights, at which the kernel takes perf away."""
+    missing_s = (total_s := summary["cpu_time_s"] or 0) - sum(each["cpu_time_s"] for each in summary["threads"])
+    return not summary["lost"]["perf_records"] and missing_s > max(_MOST_UNFOLLOWED * total_s, _TIME_TO_END_S)
 
 
 def _outlasting_call(summary: Summary, region: str) -> UnfinishedCall | None:

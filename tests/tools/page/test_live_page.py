@@ -64,7 +64,7 @@ def test_live_inferences_and_a_lost_board(daemon, visit, view, mnist):
     viewer = view("localhost")
     page = visit(viewer.url)
     page.until(lambda: "conv2" in [cells[0] for cells in page.rows(".layers")])
-    for process in (agent, *psutil.Process(agent.pid).children()):  # the agent first, or it would end cleanly
+    for process in (agent, *psutil.Process(agent.pid).children(True)):  # the agent first, or it would end cleanly
         process.kill()
     page.until(lambda: "was lost" in page.text("#problems"))
     page.until(lambda: page.table("functions"))
