@@ -10,7 +10,7 @@ from pyagent.apc.decode.blocks import Series
 from pyagent.apc.decode.columns import NO_ROWS, distinct, where
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.stretches import Stretcher, Stretches
-from pyagent.wire.catalogue import KIND_ATTRIBUTE, PROGRAM_KIND, Counter
+from pyagent.wire.catalogue import KIND_ATTRIBUTE, PROGRAM_KIND, WINDOW_ATTRIBUTE, Counter
 from pyagent.wire.data.words import Words
 
 _SHORTEST_INTERVAL_S = 1e-3  # a rate over less is noise
@@ -67,19 +67,23 @@ class Curves:
                 curve = Curve(key, counter, core, time_ns, value, previous_ns, holds, None)
                 first, stop = np.searchsorted(time_ns, capture.selection[:2]).tolist()
                 if self._with_stretches:
-                    first, stop = max(first - 1, 0), stop + 1
-                    curve = curve._replace(stretches=where(self._stretches(capture, curve), slice(first, stop)))
+                    # Where several processes set a level, any later value's stretch can reach back into the range.
+                    first, stop = max(first - 1, 0), len(time_ns) if holds else stop + 1
+                    stretches = self._stretches(capture, curve, series.pid if holds else None)
+                    curve = curve._replace(stretches=where(stretches, slice(first, stop)))
                 if first < stop:
                     curve = curve._replace(previous_ns=int(time_ns[first - 1])) if first else curve
                     yield where(curve, slice(first, stop))
 
-    def _stretches(self, capture: Capture, curve: Curve) -> Stretches:
+    def _stretches(self, capture: Capture, curve: Curve, pid: Words | None) -> Stretches:
         """For power, those that every energy is made from. Their values are before the multiplier."""
         key, counter = curve.key, curve.counter
         if is_first := (key, curve.core) not in self._stretchers:
             attributes = _AS_A_SET_LEVEL if curve.holds else {} if counter.is_growth else counter.attributes
+            if counter.window_s * 1e9 > _NEVER_LATE_NS:  # the catalogue bounds only the windows of power and loads
+                attributes = {name: value for name, value in attributes.items() if name != WINDOW_ATTRIBUTE}
             self._stretchers[key, curve.core] = Stretcher(counter._replace(multiplier=1, attributes=attributes))
-        stretcher, series = self._stretchers[key, curve.core], Series(curve.time_ns, curve.value)
+        stretcher, series = self._stretchers[key, curve.core], Series(curve.time_ns, curve.value, pid=pid)
         stretches = stretcher.stretches(series, _usual_spacing_ns(capture, key), capture.journal.gaps)
         if is_first and counter.is_growth and key not in capture.facts.ring_keys and not curve.value[0]:
             stretches.start_ns[0] = stretches.end_ns[0]  # a count's first read only finds where it stands

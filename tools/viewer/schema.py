@@ -10,7 +10,10 @@ from pyagent.wire.data.words import Words
 
 
 class Line(TypedDict):
-    """Each value stands for the time from the end before it to its own, or from a start of its own after a break."""
+    """Each value stands for the time from the end before it to its own, or from a start of its own after a break.
+
+    Those times overlap where several processes set one level.
+    """
 
     group: str
     chart: str

@@ -16,7 +16,7 @@ from pyagent.apc import load
 from pyagent.apc.folder import CAPTURED, EVENTS
 from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.terminal.units import in_units
-from pyagent.wire.catalogue import Counter, build_events
+from pyagent.wire.catalogue import WINDOW_ATTRIBUTE, Counter, build_events
 from pyagent.wire.data.frames import TIME_KEY, counters_frame
 from pyagent.wire.data.packed import pack_all
 from pyagent.wire.stream import Message, Response
@@ -214,6 +214,11 @@ def test_lines_end_at_gaps_and_stalls(page_of):
     assert page.table("energy")["rail"] == ["7 J", "6.36 W", "55.0%"]
 
 
+def test_a_level_with_an_endless_window_is_drawn(page_of):
+    write_readings([Counter("heat", "Heat", "", "°C", attributes={WINDOW_ATTRIBUTE: "inf"})], {100: 2, 200: 3}, [])
+    assert page_of().strokes("Temperature")["heat"][0]["y"] == [2, 2, 3, 3]
+
+
 LEVELS_AND_THREADS = """
 import threading, time
 from pyagent.tools.annotate import counter, region
@@ -243,6 +248,23 @@ def test_levels_that_a_program_sets_hold_and_calls_in_two_threads_are_both_drawn
     assert page.painted("limit", third) and page.tip_at("limit", third).startswith("limit: 1,234,569 items since")
     tips = {page.tip_at("Regions", (first + second) / 2, lane) for lane in (0, 1)}
     assert len(tips) == 2 and all(tip.startswith("wait\n") for tip in tips)
+
+
+TWO_PROCESSES = """
+import subprocess, sys, time
+from pyagent.tools.annotate import counter, region
+child = sys.argv[1:] and subprocess.Popen([sys.executable, "-c", sys.argv[1]])
+for step in range(20 if child else 4):
+    with region("step"):
+        counter("draw", step + 100 * bool(child), "W")
+        time.sleep(0.05 if child else 0.2)
+child and child.wait()
+"""
+
+
+def test_the_energy_of_a_level_that_two_processes_set(page_of):
+    capture("--app", sys.executable, "-c", TWO_PROCESSES, TWO_PROCESSES)
+    assert_agrees_on_random_ranges(page_of(), "x.apc", seed=4, count=4)
 
 
 def test_a_narrow_box_is_not_taken_for_its_neighbour(page_of):

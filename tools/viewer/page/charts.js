@@ -2,7 +2,7 @@
 
 import { COLOURS, GRID, TROUBLE, gridLines, paintBoxes, ticksWithin } from "page/paint.js";
 import { Track } from "page/pieces.js";
-import { firstAtOrAfter, forEachRun } from "page/sums.js";
+import { firstAtOrAfter, forEachRun, stopAfter } from "page/sums.js";
 import { element, inUnits, seconds } from "page/text.js";
 import { LEFT, RIGHT, axis, isHeld, pixelOf, view } from "page/view.js";
 
@@ -49,9 +49,9 @@ function strokesOf(track) {
   };
   for (const line of segmentsAround(track, view.range)) {
     const { end, value, scale, lead, then } = line;
-    const last = Math.min(firstAtOrAfter(end, to + (lead ?? 0)), end.length - 1);
-    forEachRun(line, Math.max(firstAtOrAfter(end, from) - 1, 0), last + 1, (first, stop, start) => {
-      if (start - reached > step / 2) strokes.push({ x: [], y: [] });
+    const before = Math.max(firstAtOrAfter(end, from) - 1, 0);
+    forEachRun(line, before, stopAfter(line, to + (lead ?? 0)), (first, stop, start) => {
+      if (Math.abs(start - reached) > step / 2) strokes.push({ x: [], y: [] });
       for (let index = first; index < stop; ) {
         const pixelEnd = from + (Math.floor((end[index] - from) / step) + 1) * step;
         const next = Math.min(Math.max(firstAtOrAfter(end, pixelEnd), index + 1), stop);
@@ -150,7 +150,7 @@ export class Chart {
       line = joined(previous, line);
       track.segments.pop();
     }
-    track.add(line, line.starts[0], line.end[line.end.length - 1]);
+    track.add(line, line.starts.reduce((a, b) => Math.min(a, b)), line.end[line.end.length - 1]);
   }
 
   /** @param {Line} line */

@@ -30,13 +30,18 @@ export function forEachRun({ end, breaks, starts }, first, stop, visit) {
   }
 }
 
+/** The place after the last value that can stand for a time before `to`. @param {Line} line @param {number} to */
+export function stopAfter({ end, breaks, then }, to) {
+  const mayOverlap = then !== null && breaks.length > 1;
+  return mayOverlap ? end.length : Math.min(firstAtOrAfter(end, to) + 1, end.length);
+}
+
 /** The joules, and the nanoseconds that have readings. @param {Track<Line>} track @param {TimeRange} range */
 export function energyWithin(track, [from, to]) {
   let [joules, covered] = [0, 0];
   for (const line of track.touching([from, to])) {
     const { end, value, scale } = line;
-    const last = Math.min(firstAtOrAfter(end, to), end.length - 1);
-    forEachRun(line, firstAtOrAfter(end, from), last + 1, (first, stop, start) => {
+    forEachRun(line, firstAtOrAfter(end, from), stopAfter(line, to), (first, stop, start) => {
       const began = Math.min(Math.max(start, from), to);
       let [sum, reached] = [0, began];
       for (let index = first; index < stop; index++) {
