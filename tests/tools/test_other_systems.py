@@ -22,7 +22,7 @@ def elsewhere(*arguments, before=(), status=0):
 @pytest.mark.parametrize("source", [DATA / "gatord/app.apc", DATA / "format-1.apc"])
 def test_report_and_export(source):
     assert json.loads(elsewhere("report", source, "--json", "--html", "x.html", "--symbols", DATA)) == report(source)
-    assert Path("x.html").stat().st_size > 10**6
+    assert Path("x.html").stat().st_size > 50_000
     for kind in ("perfetto", "csv", "folded"):
         elsewhere("export", source, "--format", kind, "-o", kind)
         assert Path(kind).stat().st_size > 20

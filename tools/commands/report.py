@@ -53,7 +53,7 @@ def main(arguments: Sequence[str]) -> None:
         if options.html:
             from pyagent.tools.viewer.saved import write_page
 
-            write_page(options.html, capture, profile, as_text(summary, options.top))
+            write_page(options.html, capture, profile, summary, as_text(summary, options.top))
     if options.json:
         json.dump(summary, sys.stdout, indent=2)
     print("" if options.json else as_text(summary, options.top), flush=True)

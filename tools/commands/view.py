@@ -62,7 +62,8 @@ async def _view_saved(options: argparse.Namespace, server: PageServer) -> None:
     with showing_progress():
         capture = open_source(options.source, options)
         profile = Profile(capture, options.symbols)
-        server.publish(whole_piece(capture, profile, as_text(summarise(capture, profile), USUAL_ROWS)))
+        summary = summarise(capture, profile, most_markers=USUAL_ROWS)
+        server.publish(whole_piece(capture, profile, summary, as_text(summary, USUAL_ROWS)))
     del capture, profile
     interrupted = _announce(options, server)
     Console().say("the page is at that address until Ctrl-C")

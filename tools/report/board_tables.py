@@ -50,5 +50,6 @@ def _remarks(each: Accelerator) -> Iterator[str]:
 def _rail_row(rail: Counter, duration_s: float, idle_w: float | None) -> Sequence[str]:
     is_partial = 0 < rail["covered_s"] < 0.95 * duration_s
     remark = f"over only {in_units(rail['covered_s'], 's')} of the capture" if is_partial else ""
-    watts = (in_units(value, "W") for value in (idle_w, rail["mean"], rail["max"]))
+    mean_w = rail["mean"] if (joules := rail["energy_j"]) is None else joules / rail["covered_s"]
+    watts = (in_units(value, "W") for value in (idle_w, mean_w, rail["max"]))
     return rail["name"], *watts, in_units(rail["energy_j"], "J"), remark

@@ -5,8 +5,7 @@ import zlib
 
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.analysis.threads import CpuUse
-from pyagent.apc.analysis.work import silent_armnn
+from pyagent.apc.analysis.schema import Summary
 from pyagent.apc.model.capture import Capture
 from pyagent.tools.output_file import output_file
 from pyagent.tools.viewer.html import DATA_PLACE, page_html
@@ -17,17 +16,19 @@ from pyagent.wire.text import printable
 _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
 
 
-def whole_piece(capture: Capture, profile: Profile, report: str) -> Piece:
+def whole_piece(capture: Capture, profile: Profile, summary: Summary, report: str) -> Piece:
     whole = scene(capture, Curves(with_stretches=True))
     whole["samples"], whole["report"] = samples(profile), report
-    whole["warnings"] += map(printable, [*CpuUse(capture).warnings(), *silent_armnn(capture)])
+    whole["warnings"] += map(
+        printable, summary["warnings"][len(capture.journal.warnings) :]
+    )  # the scene has the agent's
     return encode_piece(whole)
 
 
-def write_page(path: str, capture: Capture, profile: Profile, report: str) -> None:
+def write_page(path: str, capture: Capture, profile: Profile, summary: Summary, report: str) -> None:
     before, _, after = page_html().partition(DATA_PLACE)
     packer = zlib.compressobj(level=1)
-    packed = b"".join([*map(packer.compress, whole_piece(capture, profile, report)), packer.flush()])
+    packed = b"".join([*map(packer.compress, whole_piece(capture, profile, summary, report)), packer.flush()])
     assert capture.contents.folder is not None
     with output_file(path, capture.contents.folder) as file:
         file.write(before.encode())
