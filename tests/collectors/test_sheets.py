@@ -1,5 +1,6 @@
 """Sheets of shared memory, whose contents are untrusted."""
 
+import ctypes
 import itertools
 import mmap
 import os
@@ -12,6 +13,12 @@ from support import capture
 from pyagent.collectors.programs.sheets import Sheet
 from pyagent.wire.programs import sheets
 from pyagent.wire.programs.sheet_lines import Translator, count_annotations
+
+
+def new_sheet():
+    """conda's Python has no os.memfd_create."""
+    allow_sealing = 2
+    return ctypes.CDLL(None).memfd_create(b"sheet", allow_sealing)
 
 
 def read_messages(data):
@@ -85,7 +92,7 @@ def test_scribbled_sheets_give_whole_messages_and_a_count_of_the_damage():
             data[at : at + length] = chance.choice(
                 [bytes(length), b"\n" * length, b"9" * length, chance.randbytes(length)]
             )
-        fd = os.memfd_create("sheet", os.MFD_ALLOW_SEALING)
+        fd = new_sheet()
         os.pwrite(fd, data, sheets.LINES_AT)
         sheet, translator = Sheet(fd, 0), Translator(1, itertools.count())
         while not sheet.is_used_up:
@@ -100,7 +107,7 @@ def test_scribbled_sheets_give_whole_messages_and_a_count_of_the_damage():
 def test_a_line_is_read_only_when_all_its_bytes_have_arrived():
     """On Arm, another core may see a line's bytes in any order."""
     chance, line = random.Random(3), b"M123 text\n"
-    fd = os.memfd_create("sheet", os.MFD_ALLOW_SEALING)
+    fd = new_sheet()
     os.ftruncate(fd, sheets.SHEET_BYTES)
     with mmap.mmap(fd, sheets.SHEET_BYTES) as memory:
         sheet, found = Sheet(fd, 0), b""
@@ -115,7 +122,7 @@ def test_a_process_that_spoils_its_sheet_costs_only_its_own_annotations():
     command = program(f"""
         import socket, struct
         for size, contents in ((0, b""), (1 << 40, b"x" * 300_000), (700, bytes(512) + b"M1 half"), (None, b"")):
-            fd = os.pipe()[0] if size is None else os.memfd_create("sheet", os.MFD_ALLOW_SEALING)
+            fd = os.pipe()[0] if size is None else new_sheet()
             if os.fork() == 0:
                 if size is not None:
                     os.write(fd, bytes(512) + contents)

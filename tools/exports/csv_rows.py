@@ -12,7 +12,7 @@ from pyagent.apc.decode.columns import distinct, where
 from pyagent.apc.model.capture import Capture
 from pyagent.wire.text import printable
 
-_ROWS_AT_ONCE = 1 << 15
+_ROWS_AT_ONCE = 1 << 13
 
 
 def csv_rows(capture: Capture, profile: Profile) -> Iterator[bytes]:
