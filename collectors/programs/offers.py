@@ -3,6 +3,7 @@
 import array
 import asyncio
 import contextlib
+import fcntl
 import itertools
 import os
 import socket
@@ -18,7 +19,7 @@ from pyagent.wire.programs import sheets
 from pyagent.wire.text import decode, printable
 
 if TYPE_CHECKING:
-    from pyagent.collectors.programs.sheets import SheetWriter, is_shared_memory
+    from pyagent.collectors.programs.sheets import SheetWriter
 
 MAX_PROCESSES = 4096
 _LEASE_NS = 3_000_000_000  # it is renewed at every flush, which is at least once a second
@@ -45,7 +46,7 @@ class _Offerer(Connection):
         data, extras, _, _ = self.socket.recvmsg(sheets.OFFER.size, socket.CMSG_LEN(fds.itemsize), flags)
         for _, _, packed in extras:
             fds.frombytes(packed)
-        if len(data) == sheets.OFFER.size and len(fds) == 1 and is_shared_memory(fds[0]):
+        if len(data) == sheets.OFFER.size and len(fds) == 1 and _is_shared_memory(fds[0]):
             slot, own_pid = sheets.OFFER.unpack(data)
             self._hub.consider(_Offer(self, own_pid, fds.pop(), slot % len(sheets.ADDRESSES) * sheets.ANSWER.size))
         elif data:
@@ -53,6 +54,14 @@ class _Offerer(Connection):
         for fd in fds:
             os.close(fd)
         return b""
+
+
+def _is_shared_memory(fd: int) -> bool:
+    """Reading anything else might block."""
+    try:
+        return not fcntl.fcntl(fd, sheets.F_GET_SEALS) & sheets.F_SEAL_SEAL
+    except OSError:
+        return False
 
 
 class SheetHub:

@@ -9,20 +9,10 @@ from pyagent.collectors.base import Recipient, Run
 from pyagent.collectors.programs.peers import ThreadIds
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire.programs.sheet_lines import OpenCall, Translator, count_annotations, lines_until
-from pyagent.wire.programs.sheets import LINES_AT, LOSSES, LOSSES_AT, SHEET_BYTES
+from pyagent.wire.programs.sheets import F_ADD_SEALS, F_SEAL_WRITE, LINES_AT, LOSSES, LOSSES_AT, SHEET_BYTES
 
 MOST_SHEETS = 64  # of one process, unread; the lines of older ones are only counted
 _TURN_BYTES = 128 << 10  # what one process may have translated before the others, and perf, get their turn
-# conda's builds of Python have no names for these.
-_F_ADD_SEALS, _F_GET_SEALS, _F_SEAL_SEAL, _F_SEAL_WRITE = 1033, 1034, 1, 8
-
-
-def is_shared_memory(fd: int) -> bool:
-    """Reading anything else might block."""
-    try:
-        return not fcntl.fcntl(fd, _F_GET_SEALS) & _F_SEAL_SEAL
-    except OSError:
-        return False
 
 
 class Sheet:
@@ -55,7 +45,7 @@ class Sheet:
     def is_abandoned(self) -> bool:
         """The kernel seals it only when nobody has it mapped: after an exit, a crash, an exec or the next sheet."""
         try:
-            fcntl.fcntl(self.fd, _F_ADD_SEALS, _F_SEAL_WRITE)
+            fcntl.fcntl(self.fd, F_ADD_SEALS, F_SEAL_WRITE)
         except OSError:
             return False
         return True

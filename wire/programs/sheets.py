@@ -13,3 +13,5 @@ DISTRUST = b"?"  # in place of an offer, from a program that cannot tell whose a
 ANSWER = struct.Struct("<16sc7xq")  # for each slot: the beacon's name, "y" or "n", until when the agent is surely there
 LOSSES = struct.Struct("<32Q")  # the process's own count, then those of children that could make no sheet
 LOSSES_AT, LINES_AT, SHEET_BYTES = 256, 512, 1 << 20
+# Linux's numbers for sealing a sheet, which conda's builds of Python have no names for.
+F_ADD_SEALS, F_GET_SEALS, F_SEAL_SEAL, F_SEAL_WRITE = 1033, 1034, 1, 8
