@@ -161,12 +161,12 @@ class Annotations:
 
     def _stopped_jobs(self, streams: list[AnnotationStream], names: list[str]) -> Words:
         """As rows of name, task, start and end. One thread may stop a job that another started."""
-        rows = []
+        rows, numbers = [], {name: number for number, name in enumerate(names)}
         for at_ns, is_stop, key, task, text in sorted(event for stream in streams for event in _job_events(stream)):
             if not is_stop:
                 self._started[key] = OpenCall(at_ns, task, names[text])
             elif call := self._started.pop(key, None):
-                if (name := self._texts.setdefault(call.name.encode(), len(names))) == len(names):
+                if (name := numbers.setdefault(call.name, len(names))) == len(names):
                     names.append(call.name)
                 rows.append((name, call.task, call.start_ns, at_ns))
         return np.array(rows, np.int64).reshape(-1, 4).T

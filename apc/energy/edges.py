@@ -33,6 +33,7 @@ def shift_by_edges(time_ns: Words, watts: Floats, calls: Spans, most_ns: float) 
     if count < 2 * reach:
         return None
     level = np.interp(time_ns[0] + period_ns * np.arange(count), time_ns, watts)
+    calls = _without_unseen_pauses(calls, period_ns)
     # Each edge counts at the first sample after it.
     samples = [np.ceil((edges_ns - time_ns[0]) / period_ns) for edges_ns in calls]
     starts, ends = (sums_by(each[(each >= 0) & (each < count)], groups=count).astype(float) for each in samples)
@@ -50,6 +51,12 @@ def shift_by_edges(time_ns: Words, watts: Floats, calls: Spans, most_ns: float) 
             best, doubt = _best_of(score, likeness)
             return Shift((best - reach) * period_ns, (doubt + 1) * period_ns)
     return None
+
+
+def _without_unseen_pauses(calls: Spans, period_ns: float) -> Spans:
+    """Calls that follow each other at once show no step, and their edges would fit any step that is in phase."""
+    is_seen = calls.start_ns[1:] - calls.end_ns[:-1] >= period_ns / 2
+    return Spans(calls.start_ns[np.append(True, is_seen)], calls.end_ns[np.append(is_seen, True)])
 
 
 def _best_of(score: Floats, likeness: Floats) -> tuple[int, int]:

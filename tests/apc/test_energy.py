@@ -129,6 +129,18 @@ def test_a_shift_by_edges_is_within_its_uncertainty(jitter_ns):
         assert jitter_ns < 100_000 or uncertainty_ns <= 300_000
 
 
+def test_calls_back_to_back_are_placed_by_the_pauses_that_show():
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        lengths_ns = 1_000_000 + 3_000_000 * (random.random(1000) < 0.1)  # some were preempted
+        gaps_ns = np.where(random.random(1000) < 0.002, 3_000_000, 3000)
+        ends_ns = 300_000_000 + np.cumsum(lengths_ns + gaps_ns)
+        calls, times_ns = Spans(ends_ns - lengths_ns, ends_ns), 100_000 * np.arange(20_000)
+        watts, late_ns = np.where(calls.contains(times_ns), ACTIVE_W, IDLE_W), int(random.uniform(0, 1e7))
+        shift_ns, uncertainty_ns = shift_by_edges(times_ns + late_ns, watts.astype(float), calls, 2e7)
+        assert abs(shift_ns + late_ns) <= uncertainty_ns <= 4_000_000
+
+
 def test_a_minute_through_our_server_lines_up(meter):
     if not os.environ.get("CI"):
         pytest.skip("takes a minute, so it runs only with CI=true")
