@@ -1,6 +1,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,7 @@ if not hasattr(psutil.Process, "net_connections"):  # its name before psutil 6
 def pytest_configure(config):
     """Agents listen on every interface, so the whole run moves to a network of its own."""
     config.outside_network = os.open("/proc/self/ns/net", os.O_RDONLY)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
     os.environ.pop(ISOLATED, None)
     if os.geteuid() == 0 and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
         os.environ[ISOLATED] = "yes"

@@ -14,11 +14,12 @@ from pyagent.collectors.programs.sheets import Sheet
 from pyagent.wire.programs import sheets
 from pyagent.wire.programs.sheet_lines import Translator, count_annotations
 
+ALLOW_SEALING = 2
+
 
 def new_sheet():
     """conda's Python has no os.memfd_create."""
-    allow_sealing = 2
-    return ctypes.CDLL(None).memfd_create(b"sheet", allow_sealing)
+    return ctypes.CDLL(None).memfd_create(b"sheet", ALLOW_SEALING)
 
 
 def read_messages(data):
@@ -120,9 +121,9 @@ def test_a_line_is_read_only_when_all_its_bytes_have_arrived():
 
 def test_a_process_that_spoils_its_sheet_costs_only_its_own_annotations():
     command = program(f"""
-        import socket, struct
+        import ctypes, socket, struct
         for size, contents in ((0, b""), (1 << 40, b"x" * 300_000), (700, bytes(512) + b"M1 half"), (None, b"")):
-            fd = os.pipe()[0] if size is None else new_sheet()
+            fd = os.pipe()[0] if size is None else ctypes.CDLL(None).memfd_create(b"sheet", {ALLOW_SEALING})
             if os.fork() == 0:
                 if size is not None:
                     os.write(fd, bytes(512) + contents)
