@@ -5,16 +5,14 @@ import random
 import time
 from pathlib import Path
 
-from harness import PYAGENT, run
+from harness import command_cost
 
 LINES = 100_000
 LAYERS, INFERENCES = 300, 1000
 
 
 def _explain(label: str, path: str, *flags: str) -> dict[str, float]:
-    """Its output goes to a file, which would make this process large, and with it the child's peak."""
-    finished = run(["sh", "-c", 'exec "$@" > explained.txt', "sh", PYAGENT, "explain", path, *flags])
-    return {f"{label} (CPU s)": finished.cpu_s, f"{label} (peak MB)": finished.peak_bytes / 1e6}
+    return command_cost("explain", path, *flags, label=label)
 
 
 def _orin_line(chance: random.Random, second: int) -> str:

@@ -19,6 +19,9 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, usage: str | None = None, epilog: str | None = None) -> None:
         super().__init__(prog, usage, description, epilog, formatter_class=_Formatter, allow_abbrev=False)
 
+    def print_help(self, file: object = None) -> None:
+        print(self.format_help(), end="")  # argparse would hide a failure to write
+
     def error(self, message: str) -> NoReturn:
         raise Failure(f"{message}. See `{self.prog} --help`.")
 
