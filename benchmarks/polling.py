@@ -32,7 +32,8 @@ def meter_table(rows: int) -> list[str]:
     """The command that serves so many rows of three channels."""
     chance = random.Random(0)
     lines = (",".join(f"{chance.uniform(1, 5):.3f}" for _ in range(6)) for _ in range(rows))
-    Path("meter.csv").write_text("\n".join([",".join(["Rail (V)", "Load (A)"] * 3), *lines]))
+    header = ",".join(f"{rail} voltage (V),{rail} current (A)" for rail in ("Core", "Memory", "USB"))
+    Path("meter.csv").write_text("\n".join([header, *lines]))
     return [PYAGENT, "daq", "--device", "replay", "meter.csv", "--rate", "10000"]
 
 
