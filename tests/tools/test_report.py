@@ -137,7 +137,10 @@ def test_progress_shows_only_on_a_terminal_and_only_after_a_while(command):
         )
         os.write(theirs, b"|")
         with open(ours, "rb", buffering=0) as heard, open(theirs):
-            return heard.read(4096).decode()
+            text = b""
+            while not text.endswith(b"|"):  # a terminal hands over what was written in its own time
+                text += heard.read(4096)
+            return text.decode()
 
     assert "decoding app.apc: 0%" in (shown := said(0, True)) and shown.endswith(" \r|")
     assert said(0, False) == said(600, True) == "|"
