@@ -43,9 +43,9 @@ def energy_per_call(capture: Capture, groups: Sequence[CallGroup]) -> list[Energ
         if groups[place].kind != "layer" and any(figure.mean for figure in by_rail[place].values())
     ]
     remarks = dict(zip(measured, remarks_on_sharing(capture, [groups[place] for place in measured]), strict=True))
-    unmeasured = _energy(groups[0], {}, []) if groups else None  # shared, since there can be a name for each call
+    unmeasured = _energy({}, [], can_be_repeated=False)  # shared, since there can be a name for each call
     return [
-        unmeasured if unmeasured and not figures else _energy(group, figures, remarks.get(place, []))
+        _energy(figures, remarks.get(place, []), can_be_repeated=group.kind != "layer") if figures else unmeasured
         for place, (group, figures) in enumerate(zip(groups, by_rail, strict=True))
     ]
 
@@ -66,8 +66,7 @@ def _rails(capture: Capture) -> Iterator[tuple[int, Rail]]:
                 yield key, Rail(counter.name, sensor, idle_level(before_launch, sensor, _SETTLING_NS, launched_ns))
 
 
-def _energy(group: CallGroup, figures: dict[str, Figure], remarks: list[str]) -> Energy:
-    can_be_repeated = group.kind != "layer"
+def _energy(figures: dict[str, Figure], remarks: list[str], can_be_repeated: bool) -> Energy:
     notes = {
         rail: "; ".join(filter(None, (each.note, each.remedy * can_be_repeated))) for rail, each in figures.items()
     }

@@ -19,9 +19,7 @@ _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
 def whole_piece(capture: Capture, profile: Profile, summary: Summary, report: str) -> Piece:
     whole = scene(capture, Curves(with_stretches=True))
     whole["samples"], whole["report"] = samples(profile), report
-    whole["warnings"] += map(
-        printable, summary["warnings"][len(capture.journal.warnings) :]
-    )  # the scene has the agent's
+    whole["warnings"] = list(map(printable, summary["warnings"]))
     return encode_piece(whole)
 
 
