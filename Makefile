@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KEPT := CI,DEBIAN_MIRROR,GATORD,LIVE_S,PYTHON_WITH_FRAME_POINTERS
+KEPT := CI,DEBIAN_MIRROR,GATORD,LIVE_S
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT))
 SOURCES := wire linux terminal link apc collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 mount python3-venv sudo util-linux
@@ -17,7 +17,7 @@ apt_install = missing=$$(for package in $(1); do \
 	[ -z "$$missing" ] || { $(SUDO) apt-get update -q && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$missing; }
 
-.PHONY: demo test test-deb test-board lint bench bench-board fuzz deb bundle install armnn clean
+.PHONY: demo test test-programs test-deb test-board lint bench bench-board fuzz deb bundle install armnn clean
 
 # Arm NN where it can be installed, and otherwise a Python program that needs nothing.
 demo: install
@@ -31,7 +31,11 @@ demo: install
 test: install
 	@$(call apt_install,$(TEST_PACKAGES))
 	-@$(MAKE) -s armnn
+	-@$(MAKE) -s test-programs
 	$(PYTEST) $(TESTS)
+
+test-programs: install
+	tests/programs/install build/programs
 
 test-deb: install deb
 	@$(call apt_install,$(ROOT_PACKAGES) lintian)

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pyagent.collectors.family import Family
@@ -134,6 +135,7 @@ class Run:
     perf_cpu_ns: Callable[[], int] | None = None  # their CPU time as perf has it, if perf follows them all
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
     end_ns: int = 0  # likewise; set before stop
+    stream_ids: Iterator[int] = dataclasses.field(default_factory=itertools.count)  # for external frames
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -66,7 +65,7 @@ class ProgramCollector(Collector):
         if (sockets := self._sockets) is None:
             return
         sockets.listen()  # the other agent may have gone
-        missing, stream_ids = list(sockets.taken), itertools.count()
+        missing, stream_ids = list(sockets.taken), self._run.stream_ids
         sockets.sheets.begin(self._run, stream_ids)
         sockets.armnn.belongs = functools.partial(belongs, self._run)
         sockets.armnn.begin(self._run, self._keys)

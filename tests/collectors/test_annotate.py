@@ -22,9 +22,9 @@ from support import (
     by_name,
     capture,
     frames_of,
+    installed_program,
     pyagent,
     report,
-    require,
     require_program,
     share,
     wait_for,
@@ -309,8 +309,7 @@ def test_a_copy_of_the_file_in_a_venv_under_sudo_as_another_user(root):
 
 
 def test_python_function_names():
-    python = os.environ.get("PYTHON_WITH_FRAME_POINTERS")
-    require(python, "PYTHON_WITH_FRAME_POINTERS, the path of a Python 3.12 or later that is built with them")
+    python = installed_program("python3.15/bin/python3")  # it is built with frame pointers
     summary = capture("--app", python, "-X", "perf", "-c", "def leaf(): sum(range(20_000_000))\nleaf()")
     os.remove(f"/tmp/perf-{summary['threads'][0]['pid']}.map")
     assert share(summary, "py::leaf:<string>", "total") > 0.5

@@ -39,6 +39,13 @@ def require_program(name):
     require(shutil.which(name), f"the program {name}")
 
 
+def installed_program(path):
+    """One that `tests/programs/install` fetches, such as python3.12/bin/python3 or runtimes/bin/python."""
+    program = ROOT / "build" / "programs" / path
+    require(program.exists(), f"build/programs/{path}, which `make test-programs` installs")
+    return str(program)
+
+
 def require_isolation():
     require(os.environ.get(ISOLATED), "root, for perf and a network namespace")
 
