@@ -28,6 +28,8 @@ class CommandLine(NamedTuple):
     argv: Sequence[str]
     working_dir: str = ""
     user: pwd.struct_passwd | None = None
+    has_models: bool = False
+    python_regions: Sequence[str] = ()
 
     def paths(self, inherited: Inherited) -> list[str]:
         """Where the program is looked for, from its working folder."""
@@ -78,12 +80,18 @@ class Program:
         self._is_held: asyncio.Future[None] = self._loop.create_future()
         self._problem: asyncio.Future[str] = self._loop.create_future()  # empty if it runs
         self._unread = b""
+        self._injection = None
+        if command.has_models or command.python_regions:
+            from pyagent.collectors.models.injection import Injection
+
+            self._injection = Injection(command.has_models, command.python_regions, command.user is not None)
+            inherited = inherited._replace(environment=self._injection.environment(inherited.environment))
         self._channel, its_end = socket.socketpair()
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             self._reaper = _start_reaper(its_end.fileno(), inherited)
         except (OSError, subprocess.SubprocessError) as error:
-            self._channel.close()
+            self._close()
             raise Failure(f"cannot run {self.name}: {explain(error)}") from None
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
@@ -181,11 +189,16 @@ class Program:
         """Whatever still runs passes to init, as it would have without us."""
         if not self.reaper_has_ended.done():
             self._loop.remove_reader(self._channel.fileno())
-            self._channel.close()
+            self._close()
             self._reaper.kill()
             self._reaper.wait()
             self._settle("it was killed before its start")
             self.reaper_has_ended.set_result(None)
+
+    def _close(self) -> None:
+        self._channel.close()
+        if self._injection:
+            self._injection.close()
 
 
 def _start_reaper(channel: int, inherited: Inherited) -> subprocess.Popen[bytes]:

@@ -1,0 +1,94 @@
+"""What a runtime's hook reports with. `wire/programs/models_lines.py` reads these lines."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Callable, NamedTuple
+
+from .sheets import annotate
+
+now_ns: Callable[[], int] = annotate._now_ns  # the clock of all times here: CLOCK_MONOTONIC_RAW
+
+MOST_LAYERS = 1 << 16
+_RUNS_ON_A_LINE, _MOST_INPUTS = 500, 1000  # so that a line is far shorter than what the agent reads at a time
+
+
+class Layer(NamedTuple):
+    name: str
+    type: str = ""  # the operator
+    backend: str = ""  # the provider, delegate or device
+    inputs: Sequence[int] = ()  # the layers that feed it, by their places
+
+
+def is_recording() -> bool:
+    """Whether a capture wants to hear. If not, a hook should do no work."""
+    return bool(annotate._is_recording())
+
+
+class Network:
+    """A model. The agent hears of it at its first inference, and again in each forked child that uses it."""
+
+    def __init__(self, runtime: str, name: str) -> None:
+        self.runtime = runtime
+        self.name = name
+        self.layers: list[Layer] = []
+        self._remarks: list[str] = []
+        self._id = now_ns()  # unlike a count, it stays unique across an exec
+        self._told: object = None  # the sheet that has the description
+
+    def describe(self, layers: Iterable[Layer]) -> None:
+        """In the order of execution. It may be called again, but a layer that has had runs has to keep its place."""
+        self.layers = list(layers)[:MOST_LAYERS]
+        self._tell_again()
+
+    def remark(self, sentence: str) -> None:
+        """For the report, under this network."""
+        if sentence not in self._remarks:
+            self._remarks.append(sentence)
+            self._tell_again()
+
+    def inference(self, start_ns: int, end_ns: int) -> None:
+        """On the thread that asked for it."""
+        if self._is_heard():
+            annotate._write(b"NI%d %b %d %d\n" % (self._id, annotate._thread.id, start_ns, end_ns))
+
+    def layer_runs(self, start_ns: int, end_ns: int, runs: Sequence[tuple[int, int, int]]) -> None:
+        """Of the inference from `start_ns` to `end_ns`, at any later time. A run is a place, a start and an end."""
+        for first in range(0, len(runs), _RUNS_ON_A_LINE):
+            if self._is_heard():
+                fields = b"".join([b" %d %d %d" % run for run in runs[first : first + _RUNS_ON_A_LINE]])
+                annotate._write(b"NT%d %d %d%b\n" % (self._id, start_ns, end_ns, fields))
+
+    def _tell_again(self) -> None:
+        was_told, self._told = self._told is not None, None
+        if was_told:
+            self._is_heard()
+
+    def _is_heard(self) -> bool:
+        """Another sheet may mean another process or another agent, so it gets the description too."""
+        if not annotate._is_recording():
+            return False
+        if self._told is not annotate._link:
+            for line in self._description():
+                annotate._write(line)
+            self._told = annotate._link
+        return True
+
+    def _description(self) -> Iterator[bytes]:
+        yield b"ND%d %b\n" % (self._id, _fields(self.runtime, self.name, _process_name()))
+        for place, layer in enumerate(self.layers):
+            inputs = b"".join(b" %d" % each for each in layer.inputs[:_MOST_INPUTS] if 0 <= each < MOST_LAYERS)
+            yield b"NL%d %d%b\xfe%b\n" % (self._id, place, inputs, _fields(layer.name, layer.type, layer.backend))
+        for sentence in self._remarks:
+            yield b"NR%d %b\n" % (self._id, _fields(sentence))
+
+
+def _fields(*texts: str) -> bytes:
+    return b"\xfe".join(annotate._text(text or "") for text in texts)
+
+
+def _process_name() -> str:
+    with contextlib.suppress(OSError), open("/proc/self/comm", encoding="utf-8", errors="replace") as file:
+        return file.read().rstrip("\n")
+    return "python"

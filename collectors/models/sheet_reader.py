@@ -1,0 +1,92 @@
+"""Takes what one process says about its models out of its sheets."""
+
+import dataclasses
+
+from pyagent.collectors.base import Recipient, Run
+from pyagent.collectors.models.stream import ModelStream
+from pyagent.wire.programs.models import MOST_NETWORKS, Description, Layer
+from pyagent.wire.programs.models_lines import Inferences, Said, take_model_lines
+from pyagent.wire.text import printable
+
+_MOST_REMARKS, _MOST_WARNINGS = 16, 32  # of a network, and of a capture
+
+
+@dataclasses.dataclass
+class _Network:
+    number: int
+    heading: Description
+    layers: dict[int, Layer] = dataclasses.field(default_factory=dict)  # by place
+    remarks: list[str] = dataclasses.field(default_factory=list)
+
+    def description(self) -> Description:
+        layers = [self.layers.get(place, _UNKNOWN) for place in range(max(self.layers, default=-1) + 1)]
+        return self.heading._replace(layers=layers, remarks=tuple(self.remarks))
+
+
+_UNKNOWN = Layer("(unknown)")  # its line was lost, or is still to come
+
+
+class ModelReader:
+    def __init__(self, run: Run, pid: int) -> None:
+        self._run = run
+        self._pid = pid
+        self._stream: ModelStream | None = None
+        self._networks: dict[int, _Network] = {}  # by the program's id
+
+    def take(self, lines: bytes) -> bytes:
+        """Returns the lines that are not about models."""
+        others, said = take_model_lines(lines)
+        output = self._run.output
+        self._learn(said)
+        for key, inferences in said.inferences.items():
+            if self._stream and key in self._networks:
+                self._stream.inferences(self._networks[key].number, *self._in_capture(inferences))
+            else:
+                output.count_lost("inferences", len(inferences.tids))
+        for key, start_ns, end_ns, runs in said.timed:
+            if not (self._stream and key in self._networks):
+                output.count_lost("layer_runs", len(runs))
+            elif end_ns <= (self._run.end_ns or end_ns):
+                self._stream.layer_runs(self._networks[key].number, start_ns, end_ns, runs)
+        for text in said.warnings:  # every worker has the same to say
+            if text not in self._run.model_warnings and len(self._run.model_warnings) < _MOST_WARNINGS:
+                self._run.model_warnings.add(text)
+                output.warn(printable(text))
+        self._run.unseen_python_regions.difference_update(said.found)
+        if said.damaged:
+            output.count_lost("damaged_annotations", said.damaged)
+        return others
+
+    def _learn(self, said: Said) -> None:
+        changed = set()
+        for key, runtime, name, process in said.networks:
+            heading = Description(runtime, name, process)
+            if key in self._networks or len(self._networks) < MOST_NETWORKS:
+                self._networks.setdefault(key, _Network(len(self._networks) + 1, heading)).heading = heading
+                changed.add(key)
+        for key, place, layer in said.layers:
+            if network := self._networks.get(key):
+                network.layers[place] = layer
+                changed.add(key)
+        for key, text in said.remarks:
+            if (network := self._networks.get(key)) and text not in network.remarks:
+                network.remarks = [*network.remarks, text][:_MOST_REMARKS]
+                changed.add(key)
+        for network in sorted((self._networks[key] for key in changed), key=lambda each: each.number):
+            self._stream = self._stream or ModelStream(self._run, self._pid)
+            self._stream.describe(network.number, network.description())
+
+    def _in_capture(self, inferences: Inferences) -> Inferences:
+        """A program writes on until it hears that the capture has ended."""
+        if not (end_ns := self._run.end_ns):
+            return inferences
+        rows = [row for row, each_ns in enumerate(inferences.ends_ns) if each_ns <= end_ns]
+        return Inferences(*([column[row] for row in rows] for column in inferences))
+
+    def introduce(self, recipient: Recipient) -> None:
+        if self._stream:
+            self._stream.introduce(recipient)
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
