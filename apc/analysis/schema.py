@@ -2,6 +2,7 @@
 
 from typing import Literal, TypedDict
 
+from pyagent.apc.analysis.fallback import Fallback
 from pyagent.apc.energy.calls import Energy
 
 Origin = Literal["polled", "meter", "samples", "program"]
@@ -159,13 +160,26 @@ class Layer(Timing, Energy):
     share_percent: float | None
 
 
+class Operator(TypedDict):
+    """All layers of one type."""
+
+    name: str
+    layers: int
+    backends: list[str]
+    mean_s: float | None  # in one inference
+    share_percent: float | None
+
+
 class Network(Timing, Inside, Energy):
     runtime: str
     name: str | None
     pid: int
     process: str
     inferences: int
+    inferences_with_layers: int
     layers: list[Layer]
+    operators: list[Operator]
+    fallback: Fallback | None
 
 
 class Compared(TypedDict):
