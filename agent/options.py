@@ -67,6 +67,8 @@ class Options(argparse.Namespace):
     root: str
     daq: str | None
     tool: list[tuple[str, str]]  # each command, and its regular expression or ""
+    models: bool
+    python_region: list[str]
     annotation_ports: bool
     no_symbols: bool
     capture_log: bool
@@ -137,6 +139,13 @@ def _pages(text: str) -> int:
     return pages
 
 
+def _python_region(text: str) -> str:
+    module, _, qualname = (text := text.strip()).partition(":")
+    if not (all(map(str.isidentifier, qualname.split("."))) and module.split() == [module]):
+        raise ValueError(f"{text} is not a module, a colon and a function, as in sklearn.svm:SVC.predict")
+    return text
+
+
 def _service_name(text: str) -> str:
     name = text.strip()
     if not (0 < len(os.fsencode(name)) <= MAX_NAME_BYTES and name.isprintable() and not {*name} & {*".:/\\"}):
@@ -179,6 +188,9 @@ def build_parser() -> Parser:
     add("--tool", metavar="CMD", action=_AddTool, default=[], help="run this vendor tool and record its figures")
     add("--tool-regex", metavar="RE", action=_AddTool, dest="tool", help="for the --tool before it: groups are figures")
     add("--daq", metavar="HOST[:PORT]", help="merge power from `pyagent daq` or caiman")
+    add("--models", action="store_true", help="time the inferences and layers of the ML runtimes that the program uses")
+    python_region: dict[str, Any] = {"metavar": "MODULE:QUALNAME", "type": checked(_python_region), "default": []}
+    add("--python-region", **python_region, action="append", help="each call of this Python function is a region")
     add("--annotation-ports", action="store_true", help="also take annotations on TCP ports 8082 and 8083")
     add("--no-symbols", action="store_true", help="store no function names")
 
@@ -226,6 +238,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
             options.is_system_wide or options.has_target or may_get_command
         ),
         "-w and --app-user need --app, -a or -s": (options.app_cwd or options.app_user)
+        and not (options.app or may_get_command),
+        "--python-region needs a program to launch, so --app, -a or -s": options.python_region
         and not (options.app or may_get_command),
         "--print does not list a meter's counters: asking would use up caiman's one connection": options.daq
         and options.print,

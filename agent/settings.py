@@ -37,6 +37,10 @@ class Settings:
             functools.partial(ProgramCollector, sockets),
             *more,
         ]
+        if options.models or options.python_region:
+            from pyagent.collectors.models.collector import ModelCollector
+
+            self._more_collectors.append(functools.partial(ModelCollector, options.models, options.python_region))
         self.container_roots = container_roots(options.pid)
         declared = catalogue.merge(
             *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)

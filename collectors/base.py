@@ -136,6 +136,8 @@ class Run:
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start
     end_ns: int = 0  # likewise; set before stop
     stream_ids: Iterator[int] = dataclasses.field(default_factory=itertools.count)  # for external frames
+    model_warnings: set[str] = dataclasses.field(default_factory=set)  # those that programs' hooks have given
+    unseen_python_regions: set[str] = dataclasses.field(default_factory=set)  # no process has found these yet
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
 

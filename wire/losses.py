@@ -14,6 +14,8 @@ Cause = Literal[
     "armnn_inferences",
     "armnn_damaged_packets",
     "armnn_unplaced_layer_runs",
+    "inferences",
+    "layer_runs",
     "annotations",
     "annotation_streams_cut",
     "damaged_annotations",
@@ -48,6 +50,7 @@ class Loss(NamedTuple):
 
 _FROM_PROGRAMS = Data.ANNOTATIONS | Data.INFERENCES
 _FEWER_REGIONS = "mark fewer regions, or write to a faster disk"
+_FASTER_DISK = "use a faster disk or network"
 _SLOWER_INFERENCES = "run it on a less loaded board"
 _USE_STREAMLINE = "pyagent does not read these; Streamline does"
 
@@ -55,15 +58,17 @@ LOSSES: dict[Cause, Loss] = {
     "perf_records": Loss(Data.SAMPLES | Data.SWITCHES, "give a larger -Z or a lower -r, or use a faster disk"),
     "perf_throttles": Loss(Data.SAMPLES, "give a lower -r"),
     "missed_ticks": Loss(Data.POLLED, "give a lower --poll-rate"),
-    "dropped_frames": Loss(Data.POLLED | Data.METER | Data.INFERENCES, "use a faster disk or network"),
+    "dropped_frames": Loss(Data.POLLED | Data.METER | Data.INFERENCES, _FASTER_DISK),
     "daq_samples": Loss(Data.METER),
     "armnn_socket_overflows": Loss(Data.INFERENCES, _SLOWER_INFERENCES),
     "armnn_inferences": Loss(Data.INFERENCES, _SLOWER_INFERENCES),
     "armnn_damaged_packets": Loss(Data.INFERENCES),
     "armnn_unplaced_layer_runs": Loss(Data.INFERENCES),
-    "annotations": Loss(Data.ANNOTATIONS, _FEWER_REGIONS),
-    "annotation_streams_cut": Loss(Data.ANNOTATIONS, _FEWER_REGIONS),
-    "damaged_annotations": Loss(Data.ANNOTATIONS),
+    "inferences": Loss(Data.INFERENCES, _FASTER_DISK),
+    "layer_runs": Loss(Data.INFERENCES, _FASTER_DISK),
+    "annotations": Loss(_FROM_PROGRAMS, _FEWER_REGIONS),
+    "annotation_streams_cut": Loss(_FROM_PROGRAMS, _FEWER_REGIONS),
+    "damaged_annotations": Loss(_FROM_PROGRAMS),
     "undefined_annotation_values": Loss(Data.ANNOTATIONS),
     "damaged_streams": Loss(_FROM_PROGRAMS),
     "floods_held_back": Loss(_FROM_PROGRAMS),

@@ -30,6 +30,16 @@ def _are_counts(counts: Any) -> bool:
     return isinstance(counts, dict) and all(map(_is_count, counts.values()))
 
 
+def _are_texts(texts: Any) -> bool:
+    return isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+
+
+def _are_layers(layers: Any) -> bool:
+    return isinstance(layers, list) and all(
+        _are_texts([name, kind, backend]) and all(map(_is_count, inputs)) for name, kind, backend, inputs in layers
+    )
+
+
 Number = Annotated[int, _between(-(1 << 63), (1 << 63) - 1)]
 TaskId = Annotated[int, _between(0, (1 << 31) - 1)]
 Count = Annotated[int, _is_count]
@@ -109,6 +119,20 @@ class ThreadId(TypedDict):
     own_tid: TaskId
 
 
+class NetworkNote(TypedDict):
+    """A model whose inferences come in an external stream. A later note with the same two numbers replaces it."""
+
+    type: Literal["network"]
+    stream: Number
+    number: Count
+    runtime: str
+    name: str
+    phase: str
+    process: str
+    layers: Annotated[list[tuple[str, str, str, list[int]]], _are_layers]  # name, operator, backend, inputs
+    remarks: Annotated[list[str], _are_texts]
+
+
 class Launched(TypedDict):
     type: Literal["launched"]
     time_ns: Time
@@ -185,7 +209,7 @@ class FunctionNames(TypedDict):
 
 
 _OfTheCapture = Begin | Joined | Launched | Usage | AppExit | EndedEarly | Stopped | End
-_OfItsData = WarningNote | GapStart | GapEnd | Lost | StreamOpened | ThreadId | DaqClock | FunctionNames
+_OfItsData = WarningNote | GapStart | GapEnd | Lost | StreamOpened | ThreadId | NetworkNote | DaqClock | FunctionNames
 _OfAMeter = MeterStarted | MeterReady | MeterMissed | Clock
 Note = Hello | Addresses | _OfTheCapture | _OfItsData | _OfAMeter
 

@@ -19,7 +19,8 @@ def command_for(options: Options, session: Session) -> CommandLine | None:
     argv = options.app or (["sh", "-c", session.command] if session.command else None)
     if argv is None:
         return None
-    return CommandLine(argv, session.working_dir, find_user(session.user) if session.user else None)
+    user = find_user(session.user) if session.user else None
+    return CommandLine(argv, session.working_dir, user, options.models, options.python_region)
 
 
 def check_pids(options: Options) -> None:

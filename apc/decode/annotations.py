@@ -187,7 +187,7 @@ class Annotations:
                     self._facts.lost["undefined_annotation_values"] += len(rows)
                 elif counter.name == annotate.LOSS_COUNTER:
                     self._facts.lost["annotations"] += max(round(value[rows].sum() * counter.multiplier), 0)
-                elif len(rows := rows[_is_in_capture(time_ns[rows], origin_ns)]):
+                elif len(rows := rows[is_in_capture(time_ns[rows], origin_ns)]):
                     key = self._keys.setdefault(counter.name, -1 - len(self._keys))
                     cores = core[rows] if self._facts.program_counters.setdefault(key, counter).per_cpu else None
                     pid = np.full(len(rows), stream.pid, np.int64)
@@ -195,7 +195,7 @@ class Annotations:
         return {key: in_time_order(joined(each)) for key, each in parts.items()}
 
 
-def _is_in_capture(time_ns: Words, origin_ns: int) -> Mask:
+def is_in_capture(time_ns: Words, origin_ns: int) -> Mask:
     return (origin_ns <= time_ns) & (time_ns <= origin_ns + MAX_TIME_NS)
 
 
@@ -204,14 +204,14 @@ def _markers(streams: list[AnnotationStream], texts: list[str], origin_ns: int) 
     for stream in streams:
         time_ns, text = stream.columns(Annotation.MARKER)
         markers = Markers(time_ns - origin_ns, np.full(len(text), stream.task(), np.int64), text, texts)
-        parts.append(where(markers, _is_in_capture(time_ns, origin_ns)))
+        parts.append(where(markers, is_in_capture(time_ns, origin_ns)))
     markers = joined(parts)
     return where(markers, np.argsort(markers.time_ns, kind="stable"))
 
 
 def _calls(parts: list[Words], names: list[str], origin_ns: int) -> Calls:
     name, task, start_ns, end_ns = np.concatenate(parts, axis=1)
-    inside = _is_in_capture(start_ns, origin_ns) & _is_in_capture(end_ns, origin_ns) & (start_ns <= end_ns)
+    inside = is_in_capture(start_ns, origin_ns) & is_in_capture(end_ns, origin_ns) & (start_ns <= end_ns)
     return where(Calls(start_ns - origin_ns, end_ns - origin_ns, task.copy(), name.astype(np.int32), names), inside)
 
 

@@ -91,6 +91,7 @@ class Runs(NamedTuple):
     inference_start_ns: Words
     inference_end_ns: Words
     network: int  # a key of `Facts.networks`
+    tokens: Words | None = None  # that a language model's inference worked on; 0 where that is unknown
 
 
 Block = Samples | Slices | Values | Calls | Markers | Runs

@@ -7,11 +7,12 @@ from pyagent.apc.decode.armnn import ArmnnStream
 from pyagent.apc.decode.blocks import Block, Values
 from pyagent.apc.decode.facts import Facts
 from pyagent.apc.decode.journal import Journal
+from pyagent.apc.decode.models import ModelStream
 from pyagent.wire.data.frames import CLOSE_STREAM
 from pyagent.wire.data.packed import P32
 from pyagent.wire.errors import WireError
 from pyagent.wire.losses import Cause
-from pyagent.wire.programs import annotate, armnn
+from pyagent.wire.programs import annotate, armnn, models
 
 _NAMED_WITHIN_BYTES = len(armnn.STREAM_GREETING)
 _FTRACE_GREETINGS = (b"FTRACE 1\n", b"FTRACE 2\n")
@@ -29,7 +30,7 @@ class _Unread:
             self._facts.lost[self._cause] += 1
 
 
-_Stream = AnnotationStream | ArmnnStream | _Unread
+_Stream = AnnotationStream | ArmnnStream | ModelStream | _Unread
 
 
 class ExternalStreams:
@@ -62,6 +63,8 @@ class ExternalStreams:
 
     def _begin(self, data: bytes) -> tuple[_Stream, bytes] | None:
         """The stream, and what to feed it first."""
+        if models.is_model_stream(data):
+            return ModelStream(self._facts, self._network_ids), data
         if data.startswith(annotate.GREETING_START):
             return self._annotations.new_stream(), data
         if data.startswith(armnn.STREAM_GREETING):
@@ -81,6 +84,8 @@ class ExternalStreams:
             elif isinstance(stream, ArmnnStream):
                 self._facts.armnn_pids.add(pid := pids.get(stream_id, stream.metadata.pid))
                 blocks += stream.take(monotonic_origin_ns if stream.metadata.uses_monotonic_clock else origin_ns, pid)
+            elif isinstance(stream, ModelStream):
+                blocks += stream.take(origin_ns, pids.get(stream_id), self._journal.networks.get(stream_id, {}))
         self._to_take = [(stream_id, each) for stream_id, each in self._to_take if self._open.get(stream_id) is each]
         calls, markers, values = self._annotations.take(annotating, origin_ns)
         return [*blocks, calls, markers, Values(values)]

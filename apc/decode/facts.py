@@ -26,11 +26,13 @@ class Network(NamedTuple):
     process: str
     number: int  # among the networks of its process, from 1
     layers: tuple[Layer, ...]  # in execution order
+    remarks: tuple[str, ...] = ()  # what the runtime's hook has to say about it
+    phase: str | None = None  # "prompt" or "generation", which are two networks of one language model
 
     @property
     def title(self) -> str:
         label = self.name or "Network" + f" {self.number}" * (self.number > 1)
-        return f"{label} of {self.process} ({self.pid})"
+        return f"{label}{f' ({self.phase})' if self.phase else ''} of {self.process} ({self.pid})"
 
 
 class OpenCall(NamedTuple):

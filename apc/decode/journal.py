@@ -31,6 +31,7 @@ class Journal:
         self.names: list[notes.FunctionNames] = []
         self.stream_pids: dict[int, int] = {}
         self.thread_ids: dict[tuple[int, int], int] = {}  # by process and the thread's own id
+        self.networks: dict[int, dict[int, notes.NetworkNote]] = {}  # by stream and number
         self._open_gaps: dict[str, int] = {}  # places in `gaps`, by counter
         self._lost_before: dict[str, int] = {}
         self._usage_before: notes.Usage | None = None
@@ -73,6 +74,8 @@ class Journal:
             self.names.append(note)
         elif note["type"] == "stream":
             self.stream_pids[note["id"]] = note["pid"] & 0x7FFFFFFF
+        elif note["type"] == "network":
+            self.networks.setdefault(note["stream"], {})[note["number"]] = note
         elif note["type"] == "thread_id":
             self.thread_ids[note["pid"], note["own_tid"]] = note["tid"]
 
@@ -98,4 +101,5 @@ class Journal:
         self.meter_clock.clear()
         if pids:
             self.stream_pids = {stream: pid for stream, pid in self.stream_pids.items() if pid not in pids}
+            self.networks = {stream: each for stream, each in self.networks.items() if stream in self.stream_pids}
             self.thread_ids = {thread: tid for thread, tid in self.thread_ids.items() if thread[0] not in pids}

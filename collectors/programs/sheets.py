@@ -4,12 +4,16 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from pyagent.collectors.base import Recipient, Run
 from pyagent.collectors.programs.peers import ThreadIds
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire.programs.sheet_lines import OpenCall, Translator, count_annotations, lines_until
 from pyagent.wire.programs.sheets import F_ADD_SEALS, F_SEAL_WRITE, LINES_AT, LOSSES, LOSSES_AT, SHEET_BYTES
+
+if TYPE_CHECKING:
+    from pyagent.collectors.models.sheet_reader import ModelReader
 
 MOST_SHEETS = 64  # of one process, unread; the lines of older ones are only counted
 _TURN_BYTES = 128 << 10  # what one process may have translated before the others, and perf, get their turn
@@ -71,11 +75,15 @@ class SheetWriter:
         self._thread_ids = ThreadIds(pid, output)
         self._translator = Translator(own_pid, counter_ids)
         self._has_lost = False
+        self._pid = pid
+        self._models: ModelReader | None = None
         self.introduce(output)
 
     def introduce(self, recipient: Recipient) -> None:
         self._stream.introduce(recipient, [self._translator.preamble()])
         self._thread_ids.recap(recipient)
+        if self._models:
+            self._models.introduce(recipient)
 
     def add(self, fd: int, answer_at: int) -> None:
         self.sheets.append(Sheet(fd, answer_at))
@@ -100,6 +108,11 @@ class SheetWriter:
 
     def _send(self, lines: bytes) -> None:
         self._thread_ids.learn(self._own_pid)
+        if lines.startswith(b"N") or b"\nN" in lines:
+            from pyagent.collectors.models.sheet_reader import ModelReader
+
+            self._models = self._models or ModelReader(self._run, self._pid)
+            lines = self._models.take(lines)
         translated = self._translator.translate(lines_until(lines, self._run.end_ns) if self._run.end_ns else lines)
         if translated.definitions:
             self._stream.send(translated.definitions)
@@ -129,4 +142,6 @@ class SheetWriter:
         if calls:
             self._stream.send(self._translator.job_starts(calls))
         self._stream.close()
+        if self._models:
+            self._models.close()
         return calls

@@ -69,7 +69,7 @@ class Translator:
 
     def preamble(self) -> bytes:
         """What a reader needs before any further message."""
-        view = _message(Annotation.VIEW_NAME, [PYTHON_VIEW], b"Python regions")
+        view = message(Annotation.VIEW_NAME, [PYTHON_VIEW], b"Python regions")
         counters = (_counter_definition(number, *label) for label, number in self._counters.items())
         return b"".join([self._greeting, view, *map(_track, self._tracks), *counters])
 
@@ -88,7 +88,7 @@ class Translator:
         definitions: list[bytes] = []
         messages = [
             self._job_messages([*starts, *more_starts], [*ends, *more_ends], [*labels, *more_labels], definitions),
-            *(_message(Annotation.MARKER, [int(at)], _text(text)) for at, text in markers),
+            *(message(Annotation.MARKER, [int(at)], _text(text)) for at, text in markers),
             *(self._value_message(int(at), int(steps), (name, unit), definitions) for at, steps, name, unit in values),
         ]
         count = len(starts) + len(ended) + len(markers) + len(values)
@@ -105,7 +105,7 @@ class Translator:
         for call in calls:
             self._define_track(call.tid, messages)
             numbers = [PYTHON_VIEW, self._take_job_ids(1)[0], call.tid, call.start_ns]
-            messages.append(_message(Annotation.JOB_START, numbers, _AUTOMATIC_COLOUR + call.name))
+            messages.append(message(Annotation.JOB_START, numbers, _AUTOMATIC_COLOUR + call.name))
         return b"".join(messages)
 
     def _pair(self, begun: Iterable[bytes], ended: Iterable[bytes]) -> None:
@@ -127,13 +127,15 @@ class Translator:
             tid, name = label.split(b" ", 1)
             tids[label], tails[label] = int(tid), _AUTOMATIC_COLOUR + _NO_DEPENDENCIES + _text(name)
             view = pack_all([PYTHON_VIEW])
-            heads[label] = HEADER.pack(Annotation.JOB, len(view) + _JOB_NUMBER_BYTES + len(tails[label])) + view
+            heads[label] = HEADER.pack(Annotation.JOB, len(view) + JOB_NUMBER_BYTES + len(tails[label])) + view
             self._define_track(tids[label], definitions)
         start_ns = list(map(int, starts))
         length_ns = list(map(operator.sub, map(int, ends), start_ns))
         parts = [b""] * (3 * len(labels))
         parts[0::3] = map(heads.__getitem__, labels)
-        parts[1::3] = _pack_rows(self._take_job_ids(len(labels)), [*map(tids.__getitem__, labels)], start_ns, length_ns)
+        parts[1::3] = pack_job_numbers(
+            self._take_job_ids(len(labels)), [*map(tids.__getitem__, labels)], start_ns, length_ns
+        )
         parts[2::3] = map(tails.__getitem__, labels)
         return b"".join(parts)
 
@@ -154,42 +156,42 @@ class Translator:
                 self._counters.clear()
             self._counters[label] = next(self._counter_ids)
             definitions.append(_counter_definition(self._counters[label], *label))
-        return _message(Annotation.COUNTER_VALUE, [time_ns, 0, self._counters[label], steps])
+        return message(Annotation.COUNTER_VALUE, [time_ns, 0, self._counters[label], steps])
 
 
 def _text(field: bytes) -> bytes:
     return field.replace(_NEWLINE, b"\n")
 
 
-def _message(code: Annotation, numbers: Iterable[int], rest: bytes = b"") -> bytes:
+def message(code: Annotation, numbers: Iterable[int], rest: bytes = b"") -> bytes:
     body = pack_all(numbers) + rest
     return HEADER.pack(code, len(body)) + body
 
 
 def _track(tid: int) -> bytes:
-    return _message(Annotation.TRACK, [PYTHON_VIEW, tid, -1], b"Thread %d" % tid)
+    return message(Annotation.TRACK, [PYTHON_VIEW, tid, -1], b"Thread %d" % tid)
 
 
 def _counter_definition(number: int, name: bytes, unit: bytes) -> bytes:
     """A level, averaged when zoomed out and drawn as a line."""
     texts = _AUTOMATIC_COLOUR + _text(b"\0".join((name, name, unit, b"")))
-    return _message(Annotation.COUNTER_DEFINITION, [number, 0, 2, 1, _COUNTER_STEPS, 2, 2, 1, 0, 0, 0, 0], texts)
+    return message(Annotation.COUNTER_DEFINITION, [number, 0, 2, 1, _COUNTER_STEPS, 2, 2, 1, 0, 0, 0, 0], texts)
 
 
 _JOB_FIELD_BYTES = (5, 5, 9, 9)  # job, track, start, length: LEB128 at a fixed width
-_JOB_NUMBER_BYTES = sum(_JOB_FIELD_BYTES)
+JOB_NUMBER_BYTES = sum(_JOB_FIELD_BYTES)
 _LAST_GROUP = bytes(byte & 0x7F for byte in range(256))
 _INNER_GROUP = bytes(byte | 0x80 for byte in range(256))
 
 
-def _pack_rows(*columns: Sequence[int]) -> tuple[bytes, ...]:
+def pack_job_numbers(*columns: Sequence[int]) -> tuple[bytes, ...]:
     """Shifts each column as one long integer, which is ten times faster than packing number by number."""
     count = len(columns[0])
-    rows, at = bytearray(count * _JOB_NUMBER_BYTES), 0
+    rows, at = bytearray(count * JOB_NUMBER_BYTES), 0
     for column, width in zip(columns, _JOB_FIELD_BYTES, strict=True):
         words = int.from_bytes(array.array("q", column), "little")
         for place in range(width):
             low_bytes = (words >> 7 * place).to_bytes(8 * count, "little")[::8]
-            rows[at::_JOB_NUMBER_BYTES] = low_bytes.translate(_INNER_GROUP if place < width - 1 else _LAST_GROUP)
+            rows[at::JOB_NUMBER_BYTES] = low_bytes.translate(_INNER_GROUP if place < width - 1 else _LAST_GROUP)
             at += 1
-    return struct.Struct(f"{_JOB_NUMBER_BYTES}s" * count).unpack(rows)
+    return struct.Struct(f"{JOB_NUMBER_BYTES}s" * count).unpack(rows)
