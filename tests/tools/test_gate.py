@@ -21,7 +21,7 @@ RICH = DATA / "format-1-inferences.apc"
         "regions.step.mean_s > 0.2",
         "regions['step'].p99_s > 150 MS or lost.perf_records > 0",
         "10 < regions.step.count * 2",
-        "regions.step.max_s > 200000µs or regions.step.max_s > .2s or regions.step.max_s > 2e2ms or samples > 1MiB",
+        "regions.step.max_s > 200000µs or regions.step.max_s > .2s or regions.step.max_s > 2e2ms",
     ],
 )
 def test_conditions_that_do_not_hold(condition):
@@ -47,6 +47,33 @@ def test_conditions_that_do_not_hold(condition):
 def test_conditions_that_hold_or_cannot_be_checked(condition, message):
     assert message in failure("report", GOLDEN, "--fail-if", condition)
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ("networks.p99_s > 5MB", "a figure in s against a figure in B"),
+        ("samples > 1MiB", "a figure without a unit against a figure in B"),
+        ("2 * networks.p50_s + 1J > 3", "a figure in s against a figure in J"),
+        ("counters.power_daq0.max > 1e6J", "a figure in W against a figure in J"),
+        ("counters.power_daq0.energy_j / duration_s > 1e6 s", "a figure in W against a figure in s"),
+        ("counters.queue.max > 1e9ms", "a figure in items against a figure in s"),
+    ],
+)
+def test_a_unit_that_does_not_fit_its_figure_cannot_pass(condition, message):
+    assert message in failure("report", RICH, "--fail-if", condition)
+
+
+def test_units_that_fit():
+    conditions = [
+        "networks.energy_j.power_ina226 / duration_s > 1e6W",
+        "counters.power_daq0.energy_j > 1e6W * duration_s + 5mJ",
+        "networks.energy_j.power_daq0 > 1e6J",
+        "counters.Linux_net_rx.total > 100GB",
+        "networks.total_s / networks.inferences > 1.1 * networks.max_s + 1ms",
+        "cpu_time_s * 1e6 < samples",
+    ]
+    assert "Capture" in pyagent("report", RICH, "--fail-if", " or ".join(conditions)).stdout
 
 
 def test_a_failed_program_fails_the_gate():

@@ -2,12 +2,13 @@
 
 import ast
 import operator
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pyagent.apc.analysis.schema import Summary
+from pyagent.tools.report import quantities
 from pyagent.tools.report.doubts import doubt_about_figure, doubts_about_run
+from pyagent.tools.report.quantities import Quantity
 from pyagent.wire.errors import Failure
 from pyagent.wire.xml.configuration import suggestion
 
@@ -25,22 +26,17 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9}  # the micro sign, and the Greek letter
-_BYTES = {"kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_UNITS = {prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in "sjw"} | _BYTES
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _ONE_OF = {"networks": "network", "regions": "region", "markers": "marker", "accelerators": "accelerator load"}
-_QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])({_NUMBER}) ?({"|".join(_UNITS)})\b""", re.IGNORECASE)
+_POWER_OF_THE_RIGHT: dict[type, int] = {ast.Mult: 1, ast.Div: -1}
 
 
 class Condition:
     def __init__(self, text: str) -> None:
         self.text = text
-        plain = _QUANTITY.sub(lambda found: found[1] or repr(float(found[2]) * _UNITS[found[3].lower()]), text.strip())
         try:
             if len(text) > MAX_CHARACTERS:
                 raise ValueError
-            self._tree = ast.parse(plain, mode="eval").body
+            self._tree = ast.parse(quantities.with_units_as_calls(text.strip()), mode="eval").body
         except (SyntaxError, ValueError, MemoryError, RecursionError):
             self._tree = ast.Constant(None)
         if not isinstance(self._tree, ast.Compare | ast.BoolOp):
@@ -50,29 +46,29 @@ class Condition:
         """Empty if it does not hold. Every figure in it must exist, whatever the others say."""
         self._summary, self._seen = summary, dict[str, Any]()
         try:
-            holds = self._value(self._tree)
+            holds = self._quantity(self._tree).value
         except (Failure, TypeError, ArithmeticError, RecursionError) as error:
             return f"{self.text} cannot be checked: {error}"
         return f"{self.text} ({', '.join(f'{name} is {value}' for name, value in self._seen.items())})" if holds else ""
 
-    def _value(self, node: ast.expr) -> Any:
+    def _quantity(self, node: ast.expr) -> Quantity:
         match node:
             case ast.Constant(value=int() | float() | str() as constant):
-                return constant
+                return Quantity(constant)
+            case ast.Call(func=ast.Name(id="s" | "J" | "W" | "B" as unit), args=[ast.Constant(value=float(number))]):
+                return Quantity(number, quantities.powers_of(unit), is_written=True)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return -self._value(operand)
+                return (positive := self._quantity(operand))._replace(value=-positive.value)
             case ast.BoolOp(op=op, values=values):
-                return (all if isinstance(op, ast.And) else any)([self._value(each) for each in values])
+                truths = [self._quantity(each).value for each in values]
+                return Quantity(all(truths) if isinstance(op, ast.And) else any(truths))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](self._value(left) + 0, self._value(right) + 0)
+                return _calculated(type(op), self._quantity(left), self._quantity(right))
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
-                sides = [self._value(each) for each in (left, *others)]
-                if len({isinstance(side, str) for side in sides}) > 1:
-                    raise Failure("it compares a number with text")
-                return all(_OPERATORS[type(op)](*pair) for op, *pair in zip(ops, sides, sides[1:], strict=False))
+                return _compared(list(map(type, ops)), [self._quantity(each) for each in (left, *others)])
         return self._figure(node)
 
-    def _figure(self, node: ast.expr) -> Any:
+    def _figure(self, node: ast.expr) -> Quantity:
         figure, path = self._look_up(node)
         text = ast.unparse(node)
         self._seen[text] = figure
@@ -81,7 +77,8 @@ class Condition:
         summary, path = (self._summary["baseline"], path[1:]) if path[0] == "baseline" else (self._summary, path)
         if doubt := doubt_about_figure(summary, path):
             raise Failure(f"{text} reads {figure} but may be wrong, since {doubt}")
-        return figure
+        unit = quantities.unit_of_figure(summary, path)
+        return Quantity(figure, None if unit is None else quantities.powers_of(unit))
 
     def _look_up(self, node: ast.expr) -> tuple[Any, list[str]]:
         """What it names, and the keys on the way there."""
@@ -97,6 +94,21 @@ class Condition:
                 is_named_entry = isinstance(found, list) and isinstance(member, dict) and member.get("name")
                 return member, [*path, member["name"] if is_named_entry else str(key)]
         raise Failure(f"{ast.unparse(node)} is not a figure, a number or arithmetic")
+
+
+def _calculated(kind: type, left: Quantity, right: Quantity) -> Quantity:
+    value = _OPERATORS[kind](left.value + 0, right.value + 0)  # text fails on the 0
+    if kind in _POWER_OF_THE_RIGHT:
+        return quantities.product(value, left, right, _POWER_OF_THE_RIGHT[kind])
+    return quantities.in_common_unit(value, [left, right])
+
+
+def _compared(kinds: Sequence[type], sides: Sequence[Quantity]) -> Quantity:
+    if len({isinstance(side.value, str) for side in sides}) > 1:
+        raise Failure("it compares a number with text")
+    quantities.in_common_unit(None, sides)
+    pairs = zip(kinds, sides, sides[1:], strict=False)
+    return Quantity(all(_OPERATORS[kind](left.value, right.value) for kind, left, right in pairs))
 
 
 def _member(owner: Any, key: str | int, label: str) -> Any:
