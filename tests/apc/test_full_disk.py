@@ -14,8 +14,11 @@ from pyagent.apc.folder import room
 from pyagent.apc.folder.writer import CaptureWriter
 from pyagent.wire.stream import Message, Response
 
-# It makes about 1 MB of samples a second, and at its end needs room for a file of its own.
-PROGRAM = '"$0" burn 2500 && head -c 150000 /dev/zero > disk/result && touch finished'
+# It makes samples until the capture has had to end, goes on for a while, and then needs room for a file of its own.
+PROGRAM = """
+    until grep -q "ends here" said; do "$0" burn 200; done
+    "$0" burn 1200 && head -c 150000 /dev/zero > disk/result && touch finished
+"""
 
 
 @pytest.fixture
@@ -52,12 +55,20 @@ def check_only_the_capture_ended_early(said, cause):
     assert summary["samples"] > 1000 and share(summary, "burn") > 0.8 and journal("names")
 
 
+def failure_that_the_program_can_read(*arguments, before=(), **options):
+    with open("said", "w") as said:
+        done = subprocess.run([*before, PYAGENT, *arguments], stderr=said, timeout=90, **options)
+    said = Path("said").read_text()
+    assert done.returncode == 1 and "Traceback" not in said, said
+    return said
+
+
 def capture_or_record(command, daemon, work, **options):
     app = ("-r", "high", "--app", "sh", "-c", PROGRAM, work)
     if command == "agent":
-        return failure("-o", "disk/x.apc", *app, **options)
+        return failure_that_the_program_can_read("-o", "disk/x.apc", *app, **options)
     daemon(*app)
-    return failure("record", "localhost", "-o", "disk/x.apc", **options)
+    return failure_that_the_program_can_read("record", "localhost", "-o", "disk/x.apc", **options)
 
 
 @pytest.mark.parametrize("command", ["agent", "record"])
@@ -89,7 +100,7 @@ def test_gatords_program_outlasts_the_recorders_disk(disk, daemon, gatord, work)
     disk("8m")
     *before, program = gatord
     daemon("--app", "sh", "-c", PROGRAM, work, before=before, program=program)
-    assert "nearly full" in failure("record", "localhost", "-r", "high", "-o", "disk/x.apc")
+    assert "nearly full" in failure_that_the_program_can_read("record", "localhost", "-r", "high", "-o", "disk/x.apc")
     assert Path("finished").exists() and report("disk/x.apc")["complete"] and journal("ended_early")
 
 
