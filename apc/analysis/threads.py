@@ -20,7 +20,8 @@ _OWN_ROW_NS = 10_000_000  # a name that a thread had for less CPU time, as betwe
 # More than this for each is time that the records lack for another reason, and it is given to no thread.
 _LONGEST_SWITCH_NS, _LONGEST_EXIT_NS = 10_000, 1_000_000
 _SHORTEST_SWITCH_NS = 1000
-_WORTH_A_NOTE, _WORTH_A_NOTE_NS = 0.03, 20_000_000
+_SWITCHES_IN_AN_EXIT = 2  # to the parent that it wakes, and its last
+_WORTH_A_NOTE, _WORTH_A_NOTE_NS, _WORTH_A_NOTE_SWITCHES = 0.03, 20_000_000, 10
 
 
 @dataclasses.dataclass
@@ -103,12 +104,26 @@ class CpuUse:
     @property
     def context_switches(self) -> int | None:
         """The records lack the last switches of each process, and the kernel's total lacks children left unwaited."""
-        recorded = sum(use.switches for use in self._uses.values())
         if (usage := self._usage_of_the_selection()) and "switches" in usage:
-            return max(recorded, usage["switches"])
-        return recorded if self._has_records else None
+            return max(self._recorded_switches, usage["switches"])
+        return self._recorded_switches if self._has_records and not self._exits_that_hide_switches() else None
+
+    @property
+    def _recorded_switches(self) -> int:
+        return sum(use.switches for use in self._uses.values())
+
+    def _exits_that_hide_switches(self) -> int:
+        """0 unless they matter. perf lets go of a process that exits while it has still to leave the CPU."""
+        exits = sum(use.exits for (pid, tid, _), use in self._uses.items() if pid == tid)
+        matter = exits * _SWITCHES_IN_AN_EXIT > max(_WORTH_A_NOTE * self._recorded_switches, _WORTH_A_NOTE_SWITCHES)
+        return exits if matter and not self._capture.facts.system_wide else 0
 
     def warnings(self) -> Iterator[str]:
+        if self.context_switches is None and (exits := self._exits_that_hide_switches()):
+            yield (
+                f"there is no total of context switches: perf saw {self._recorded_switches:,}, but not those in which"
+                f" {exits:,} processes exited. The kernel gives the total for a whole --app run, and -S yes sees all"
+            )
         facts = self._capture.facts
         if self._kernel_ns is None:
             has_many_switches = facts.slice_endings * _SHORTEST_SWITCH_NS > _WORTH_A_NOTE * facts.running_ns

@@ -39,11 +39,14 @@ def measured():
     return last["cpu_ns"] / 1e9 if "cpu_ns" in last else None, last.get("peak_rss_bytes")
 
 
-def assert_agrees(unseen_switches=0, slack_s=0):
+def assert_agrees(unseen_switches=0, slack_s=0, knows_switches=True):
     summary, (true_cpu_s, true_switches, true_peak_bytes) = report(), truth()
     assert summary["cpu_time_s"] == pytest.approx(true_cpu_s, rel=0.03, abs=slack_s)
     assert summary["peak_rss_bytes"] == pytest.approx(true_peak_bytes, abs=MIB)
-    assert 0.97 * true_switches - unseen_switches <= summary["context_switches"] <= 1.03 * true_switches + 10
+    if knows_switches:
+        assert 0.97 * true_switches - unseen_switches <= summary["context_switches"] <= 1.03 * true_switches + 10
+    else:
+        assert summary["context_switches"] is None and "processes exited" in "".join(summary["warnings"])
 
 
 def attach(spawn, target, *flags, before=(), is_reaped=True):
@@ -85,7 +88,7 @@ def test_a_program_that_the_time_limit_ends(work, spawn):
     agent.terminate()
     agent.wait(30)
     # /proc has a living parent's account of its children in ticks, and without their switches.
-    assert_agrees(unseen_switches=2 * 200, slack_s=0.021)
+    assert_agrees(knows_switches=False, slack_s=0.021)
 
 
 @pytest.mark.parametrize("has_perf", [False, True])
