@@ -128,6 +128,7 @@ class NetworkNote(TypedDict):
     runtime: str
     name: str
     phase: str
+    asked_for: str
     process: str
     layers: Annotated[list[tuple[str, str, str, list[int]]], _are_layers]  # name, operator, backend, inputs
     remarks: Annotated[list[str], _are_texts]

@@ -28,6 +28,7 @@ class Network(NamedTuple):
     layers: tuple[Layer, ...]  # in execution order
     remarks: tuple[str, ...] = ()  # what the runtime's hook has to say about it
     phase: str | None = None  # "prompt" or "generation", which are two networks of one language model
+    asked_for: str | None = None  # the backend that the program wanted first, whether or not it got it
 
     @property
     def title(self) -> str:

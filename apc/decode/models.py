@@ -53,8 +53,17 @@ class ModelStream:
         )
         if key in networks:  # runs that were taken earlier may be of any of its former layers
             layers += networks[key].layers[count:]
-        name, remarks, phase = note["name"] or None, tuple(note["remarks"]), note["phase"] or None
-        networks[key] = Network(note["runtime"], name, pid, note["process"], number, layers, remarks, phase)
+        networks[key] = Network(
+            runtime=note["runtime"],
+            name=note["name"] or None,
+            pid=pid,
+            process=note["process"],
+            number=number,
+            layers=layers,
+            remarks=tuple(note["remarks"]),
+            phase=note["phase"] or None,
+            asked_for=note["asked_for"] or None,
+        )
 
     def _runs(self, key: int, track: Words, start_ns: Words, end_ns: Words, tokens: Words, origin_ns: int) -> Runs:
         is_inference, row = track < TIMED_TRACK, np.arange(len(track))

@@ -59,8 +59,7 @@ class ModelReader:
 
     def _learn(self, said: Said) -> None:
         changed = set()
-        for key, runtime, name, process in said.networks:
-            heading = Description(runtime, name, process)
+        for key, heading in said.networks:
             if key in self._networks or len(self._networks) < MOST_NETWORKS:
                 self._networks.setdefault(key, _Network(len(self._networks) + 1, heading)).heading = heading
                 changed.add(key)

@@ -43,6 +43,7 @@ class Description(NamedTuple):
     layers: Sequence[Layer] = ()
     remarks: Sequence[str] = ()  # whole sentences, for the report
     phase: str = ""  # "prompt" or "generation", which are two networks of one language model
+    asked_for: str = ""  # the backend that the program wanted first, whether or not it got it
 
 
 def is_model_stream(first_frame: bytes) -> bool:
@@ -61,6 +62,7 @@ def network_note(stream_id: int, number: int, network: Description) -> NetworkNo
         "runtime": network.runtime,
         "name": network.name,
         "phase": network.phase,
+        "asked_for": network.asked_for,
         "process": network.process,
         "layers": [(each.name, each.type, each.backend, list(each.inputs)) for each in network.layers],
         "remarks": list(network.remarks),

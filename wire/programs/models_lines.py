@@ -6,12 +6,12 @@ Each begins with N, a letter for its kind, and the id that the program gave to t
 import re
 from typing import NamedTuple
 
-from pyagent.wire.programs.models import MOST_LAYERS, TIMED_TRACK, Layer
+from pyagent.wire.programs.models import MOST_LAYERS, TIMED_TRACK, Description, Layer
 from pyagent.wire.text import decode
 
 _NUMBER, _TEXT = rb"\d{1,18}", rb"[^\n\xfe\0]{0,1024}"
 _ANY = re.compile(rb"\nN.*")
-_NETWORK = re.compile(rb"\nND(%b) (%b)\xfe(%b)\xfe(%b)(?=\n)" % (_NUMBER, _TEXT, _TEXT, _TEXT))
+_NETWORK = re.compile(rb"\nND(%b) (%b)\xfe(%b)\xfe(%b)\xfe(%b)(?=\n)" % (_NUMBER, *[_TEXT] * 4))
 _LAYER = re.compile(rb"\nNL(%b) (\d{1,5})((?: \d{1,5})*)\xfe(%b)\xfe(%b)\xfe(%b)(?=\n)" % (_NUMBER, *[_TEXT] * 3))
 _REMARK = re.compile(rb"\nNR(%b) (%b)(?=\n)" % (_NUMBER, _TEXT))
 _INFERENCE = re.compile(rb"\nNI(%b) (\d{1,7}) (%b) (%b)(?=\n)" % (_NUMBER, _NUMBER, _NUMBER))
@@ -33,7 +33,7 @@ class Inferences(NamedTuple):
 
 
 class Said(NamedTuple):
-    networks: list[tuple[int, str, str, str]]  # id, runtime, name, process
+    networks: list[tuple[int, Description]]  # without their layers and remarks
     layers: list[tuple[int, int, Layer]]  # each behind its network and its place
     remarks: list[tuple[int, str]]
     inferences: dict[int, Inferences]  # by network
@@ -47,7 +47,10 @@ def take_model_lines(lines: bytes) -> tuple[bytes, Said]:
     """Returns the other lines, and what these say. `lines` ends with a whole line."""
     lines = b"\n" + lines
     others, count = _ANY.subn(b"", lines)
-    networks = [(int(key), _text(kind), _text(name), _text(by)) for key, kind, name, by in _NETWORK.findall(lines)]
+    networks = [
+        (int(key), Description(_text(runtime), _text(name), _text(process), asked_for=_text(asked_for)))
+        for key, runtime, name, process, asked_for in _NETWORK.findall(lines)
+    ]
     layers = [
         (int(key), int(place), Layer(_text(name), _text(kind), _text(backend), tuple(map(int, inputs.split()))))
         for key, place, inputs, name, kind, backend in _LAYER.findall(lines)

@@ -29,10 +29,12 @@ def is_recording() -> bool:
 class Network:
     """A model. The agent hears of it at its first inference, and again in each forked child that uses it."""
 
-    def __init__(self, runtime: str, name: str) -> None:
+    def __init__(self, runtime: str, name: str, asked_for: str = "") -> None:
         self.runtime = runtime
         self.name = name
         self.layers: list[Layer] = []
+        self._asked_for = asked_for
+        self._runs = self._next_timed_run = 0
         self._remarks: list[str] = []
         self._id = now_ns()  # unlike a count, it stays unique across an exec
         self._told: object = None  # the sheet that has the description
@@ -41,6 +43,20 @@ class Network:
         """In the order of execution. It may be called again, but a layer that has had runs has to keep its place."""
         self.layers = list(layers)[:MOST_LAYERS]
         self._tell_again()
+
+    def ask_for(self, backend: str) -> None:
+        """The provider, delegate or device that the program wanted first, whether or not it got it."""
+        if backend != self._asked_for:
+            self._asked_for = backend
+            self._tell_again()
+
+    def wants_layers(self) -> bool:
+        """To be asked before each inference. Yes for the first 16, and then ever more rarely: 59 of 2,000."""
+        run, self._runs = self._runs, self._runs + 1
+        if run < self._next_timed_run:
+            return False
+        self._next_timed_run = run + max(run // 8, 1)
+        return True
 
     def remark(self, sentence: str) -> None:
         """For the report, under this network."""
@@ -76,7 +92,7 @@ class Network:
         return True
 
     def _description(self) -> Iterator[bytes]:
-        yield b"ND%d %b\n" % (self._id, _fields(self.runtime, self.name, _process_name()))
+        yield b"ND%d %b\n" % (self._id, _fields(self.runtime, self.name, _process_name(), self._asked_for))
         for place, layer in enumerate(self.layers):
             inputs = b"".join(b" %d" % each for each in layer.inputs[:_MOST_INPUTS] if 0 <= each < MOST_LAYERS)
             yield b"NL%d %d%b\xfe%b\n" % (self._id, place, inputs, _fields(layer.name, layer.type, layer.backend))
