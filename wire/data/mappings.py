@@ -9,6 +9,8 @@ from pyagent.wire.data import perf
 from pyagent.wire.notes import JIT_PATH, CodeFile
 from pyagent.wire.text import decode
 
+VDSO_PATH, VDSO_32_PATH = "[vdso]", "[vdso32]"
+
 _MAPS_LINE = re.compile(
     rb"^([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. ([0-9a-f]{1,16}) \S+ (\d{1,19}) *(.*)$", re.MULTILINE
 )
@@ -25,6 +27,8 @@ class Mapping(NamedTuple):
 def _mapping(pid: int, start: int, end: int, offset: int, file: CodeFile) -> Mapping:
     if not file.path or file.path.startswith(_ANONYMOUS):
         return Mapping(start, end, start, CodeFile(JIT_PATH, pid=pid))
+    if file.path == VDSO_PATH:  # a 64-bit kernel has another for 32-bit programs
+        return Mapping(start, end, 0, CodeFile(VDSO_PATH if start >> 32 else VDSO_32_PATH))
     return Mapping(start, end, offset, file)
 
 
