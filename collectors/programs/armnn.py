@@ -1,4 +1,4 @@
-"""Arm NN's socket. Programs stay connected between captures, with their timeline left as they set it."""
+"""Arm NN's socket. Programs stay connected between captures."""
 
 import itertools
 import os
@@ -51,6 +51,7 @@ class _Program(Connection):
         self._stream: Stream | None = None
         self._clock_shift_ns = 0
         self._skips_sample = False
+        self._has_quick_sender = self._asked_for_timeline = self._is_timeline_paused = False
 
     def _count_lost(self, cause: Cause) -> None:
         """A program that is left out of a capture loses nothing of it."""
@@ -88,6 +89,8 @@ class _Program(Connection):
         elif kind == Packet.MESSAGE_DIRECTORY:
             self._records.take_directory(packet)
             self._keep(packet)
+            self._asked_for_timeline = True
+            self._steer_timeline()
         elif kind == Packet.COUNTER_DIRECTORY and not self._directory:
             self._directory = armnn.parse_directory(packet)
             if may_be_read(self.uid):
@@ -102,11 +105,20 @@ class _Program(Connection):
         self._metadata = armnn.parse_metadata(packet)
         self._clock_shift_ns = _raw_less_monotonic_ns() if self._metadata.uses_monotonic_clock else 0
         self._keep(packet)
-        if self._hub.trusts(self.uid):
-            hasten_sender(self.pid, len(packet))
+        self._has_quick_sender = self._hub.trusts(self.uid) and hasten_sender(self.pid, len(packet))
         self.send(armnn.packet(Packet.ACKNOWLEDGE))
         if self._hub.run is not None:
             self.begin(self._hub.run)
+        self._steer_timeline()
+
+    def _steer_timeline(self) -> None:
+        """A timeline can abort a program whose sender is slow, so there it runs only while a capture wants it."""
+        if self._stream is None and not (self._has_quick_sender or self._is_timeline_paused):
+            self._is_timeline_paused = True
+            self.send(armnn.packet(Packet.DEACTIVATE_TIMELINE))
+        elif self._stream is not None and self._is_timeline_paused and self._asked_for_timeline:
+            self._is_timeline_paused = False
+            self.send(armnn.packet(Packet.ACTIVATE_TIMELINE))
 
     def _take_records(self, packet: bytes) -> None:
         # Most packets are of inferences, which a search for the link that gives an entity's type shows without parsing.
@@ -169,6 +181,7 @@ class _Program(Connection):
         self.introduce(run.output)
         self._skips_sample = bool(self._directory)  # the first sample holds all since the last capture
         self._select()
+        self._steer_timeline()
 
     def introduce(self, recipient: Recipient) -> None:
         if self._stream is not None:
@@ -178,6 +191,7 @@ class _Program(Connection):
         if self._stream is not None:
             self._stream = None
             self._select()
+            self._steer_timeline()
 
     def flooded(self) -> None:
         self._count_lost("floods_held_back")

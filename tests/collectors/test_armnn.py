@@ -45,6 +45,11 @@ RECORD = ("record", "localhost", "-o", "x.apc")
 INFERENCES_RUN = "ArmNN_ArmNN_Runtime_Inferences_run"
 
 
+def wait_for_count(path, inferences):
+    """Arm NN sends its counters on a thread of its own, behind the timeline."""
+    wait_for(lambda: by_name(report(path)["counters"]).get(INFERENCES_RUN, {}).get("total") == inferences)
+
+
 def recording(name):
     return (DATA / f"armnn/{name}.client.bin").read_bytes(), json.loads(
         (DATA / f"armnn/{name}.expected.json").read_text()
@@ -211,9 +216,9 @@ def test_a_program_started_before_the_capture_has_its_layer_names_in_every_captu
     for turn in range(2):
         recorder = spawn(PYAGENT, "record", "localhost", "-o", f"{turn}.apc")
         wait_for_data(f"{turn}.apc", size=0)
+        wait_for_count(f"{turn}.apc", 0)
         Path(f"go{turn}").touch()
-        wait_for(Path(f"ran{turn}").exists)
-        time.sleep(0.1)
+        wait_for_count(f"{turn}.apc", 5 + turn)
         recorder.send_signal(signal.SIGINT)
         assert recorder.wait(30) == 0
         summary = report(f"{turn}.apc")
@@ -270,6 +275,28 @@ def test_only_a_trusted_users_sender_thread_is_made_real_time(daemon, spawn, cha
     program = psutil.Process(spawn(*user, chain, "load", "a", "touch", "loaded", "await", "end").pid)
     wait_for(Path("loaded").exists)
     assert sum(os.sched_getscheduler(thread.id) != os.SCHED_OTHER for thread in program.threads()) == expected
+
+
+def test_a_program_whose_sender_is_slow_has_a_timeline_only_while_it_is_captured(daemon, spawn, chain):
+    """With a timeline, inferences this short abort a program that shares one core with its sender."""
+    daemon()
+    os.chmod(".", 0o777)
+    slow = ["load", "a,b", "touch", "loaded", "await", "captured", "run", 3, "touch", "ran", "await", "alone"]
+    quick = ["width", 100, "load", "c", "time", 20_000]
+    program = spawn("taskset", "-c", 0, *AS_NOBODY, chain, *slow, *quick)
+    wait_for(Path("loaded").exists)
+    recorder = spawn(PYAGENT, *RECORD)
+    wait_for(lambda: Path("x.apc").exists() and b"workload" in Path("x.apc/0000000000").read_bytes())
+    Path("captured").touch()
+    wait_for(Path("ran").exists)
+    wait_for(lambda: [each["inferences"] for each in report()["networks"]] == [3])
+    recorder.terminate()
+    assert recorder.wait(30) == 0
+    (network,) = report()["networks"]
+    assert [(layer["name"], layer["count"]) for layer in network["layers"]][1:3] == [("a", 3), ("b", 3)]
+    time.sleep(0.5)  # Arm NN does not answer the command that pauses its timeline
+    Path("alone").touch()
+    assert program.wait(60) == 0
 
 
 def test_a_plain_client_gets_the_timeline_as_gatord_forwards_it(daemon, chain):
