@@ -38,14 +38,33 @@ _MAX_NAME_BYTES = 1024
 _MOST_NAMES_KEPT = 4096
 _COUNTER_STEPS = 1_000_000
 _NEWLINE, _BEFORE_UNIT = b"\xff", b"\xfe"  # neither occurs in UTF-8
-_LOST_LINE = b"L\n"
+_LOST_LINE, _LOSS_COUNTER = b"L\n", b"pyagent_lost_annotations" + _BEFORE_UNIT
 
 _is_linux = sys.platform == "linux"
 _now_ns = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW) if _is_linux else time.monotonic_ns
 _seconds = time.monotonic  # the cheaper clock, for when nothing is recorded
 # Last of all, the interpreter sets the names in modules to None, builtins included, and finalisers may run even then.
-# So each entry point ends in an `except` that needs no other name than this one.
+# So each entry point ends in an `except` that needs no other name than this one, and has `_too_late` as a default.
 _is_finalizing = sys.is_finalizing
+
+
+class _TooLate:
+    """Counts what is marked then as lost. It also stands in for a region."""
+
+    losses: Any = None
+
+    def __enter__(self) -> None:
+        try:  # noqa: SIM105
+            self.losses.__next__()
+        except:
+            pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
+    count = __enter__
+
+
+_too_late = _TooLate()
 
 
 # What a program calls
@@ -64,13 +83,14 @@ class Region:
     is_fresh: bool
     is_reused: bool
 
-    def __enter__(self) -> None:
+    def __enter__(self, _too_late: _TooLate = _too_late) -> None:
         try:
             if _seconds() < _quiet_until_s:
                 return
         except:
             if _is_finalizing is not None and not _is_finalizing():
                 raise
+            _too_late.count()
             return
         begun = _begin(self.name)
         if self.is_fresh:
@@ -94,7 +114,7 @@ _regions: dict[str, Region] = {}
 _entered: contextvars.ContextVar[Any] = contextvars.ContextVar("pyagent regions", default=None)  # (region, call, outer)
 
 
-def region(name: Any, _at_shutdown: Any = contextlib.nullcontext()) -> Any:  # noqa: B008
+def region(name: Any, _too_late: _TooLate = _too_late) -> Any:
     """`with region("predict"):`, `@region("predict")`, or `@region` for the function's own name."""
     try:
         try:
@@ -113,10 +133,10 @@ def region(name: Any, _at_shutdown: Any = contextlib.nullcontext()) -> Any:  # n
     except:
         if _is_finalizing is not None and not _is_finalizing():
             raise
-        return _at_shutdown
+        return _too_late
 
 
-def marker(text: object = "") -> None:
+def marker(text: object = "", *, _too_late: _TooLate = _too_late) -> None:
     """Notes this moment."""
     try:
         if _is_recording():
@@ -124,9 +144,10 @@ def marker(text: object = "") -> None:
     except:
         if _is_finalizing is not None and not _is_finalizing():
             raise
+        _too_late.count()
 
 
-def counter(name: object, value: float, unit: str = "") -> None:
+def counter(name: object, value: float, unit: str = "", *, _too_late: _TooLate = _too_late) -> None:
     """Sets a level, with six decimals and up to 9e12."""
     try:
         if _is_recording():
@@ -134,6 +155,7 @@ def counter(name: object, value: float, unit: str = "") -> None:
     except:
         if _is_finalizing is not None and not _is_finalizing():
             raise
+        _too_late.count()
 
 
 def flush() -> None:
@@ -207,6 +229,7 @@ _thread = _Thread()
 _link: _Sheet | _GatorStream | None = None  # where lines go, while a capture wants them
 _quiet_until_s = 0.0 if _is_linux else float("inf")  # until then, it is known that no capture does
 _next_look_ns = 0
+_blind_ns = 0  # when an annotation was last passed over for want of a descriptor with which to look for agents
 _pid, _forked_ns = getpid(), 0
 _waiting_lines: collections.deque[bytes] = collections.deque()  # for the next sheet, which another caller is making
 _room_due_ns = 0  # until then, that caller is waited for
@@ -220,7 +243,7 @@ def _is_recording() -> bool:
     return _link is not None
 
 
-def _begin(name: bytes) -> _Begun | None:
+def _begin(name: bytes, _too_late: _TooLate = _too_late) -> _Begun | None:
     """The line shows the agent which calls never ended. Without it, a call that does end is still whole."""
     try:
         link = _link
@@ -238,10 +261,11 @@ def _begin(name: bytes) -> _Begun | None:
     except:
         if _is_finalizing is not None and not _is_finalizing():
             raise
+        _too_late.count()
         return None
 
 
-def _end(begun: _Begun | None) -> None:
+def _end(begun: _Begun | None, _too_late: _TooLate = _too_late) -> None:
     """A call that was under way at a fork is the parent's."""
     try:
         if begun is not None and begun[1] >= _forked_ns:
@@ -249,6 +273,7 @@ def _end(begun: _Begun | None) -> None:
     except:
         if _is_finalizing is not None and not _is_finalizing():
             raise
+        _too_late.count()
 
 
 def _write(line: bytes) -> None:
@@ -376,20 +401,31 @@ class _Sheet:
 
 
 def _look_for_agents(needs_room: bool = False) -> None:
-    global _link, _agents, _next_look_ns, _quiet_until_s
+    global _next_look_ns, _quiet_until_s, _blind_ns
     if getpid() != _pid:  # C code, as in uWSGI, may fork without telling Python
         _after_fork()
     now_ns, now_s, before = _now_ns(), _seconds(), _link
-    link, agents = before, dict(_agents)
+    link, agents, could_look = before, dict(_agents), False
     _next_look_ns = now_ns + _LOOK_EVERY_NS
     with _unless_the_system_refuses():
         if isinstance(before, _GatorStream):
             link = before if before.is_open() else None
         if not isinstance(link, _GatorStream):
             link = _next_link(link, agents, needs_room or bool(link and link.is_stuck))
+        could_look = True
     if _link is before or link not in (None, before):
-        _link, _agents = link, agents
+        _use(link, agents)
     _quiet_until_s = now_s + _LOOK_EVERY_NS / 1e9 if _link is None else 0.0
+    if _link is None and not could_look:
+        _blind_ns = now_ns
+    elif _link is not None and _blind_ns:
+        missed_ns, _blind_ns = _blind_ns, 0
+        _write(b"C%d %d %b\n" % (missed_ns, _COUNTER_STEPS, _LOSS_COUNTER))  # the agent knows if it was capturing then
+
+
+def _use(link: _Sheet | _GatorStream | None, agents: dict[int, _Agent]) -> None:
+    global _link, _agents
+    _link, _agents, _too_late.losses = link, agents, link and link.losses
 
 
 def _next_link(sheet: _Sheet | None, agents: dict[int, _Agent], needs_room: bool) -> _Sheet | _GatorStream | None:
@@ -489,14 +525,15 @@ class _unless_the_system_refuses:
 
 def _after_fork() -> None:
     """The child looks for agents at its first annotation, so one that only goes on to exec pays nothing."""
-    global _link, _agents, _quiet_until_s, _next_look_ns, _room_due_ns, _thread, _pid, _forked_ns
-    inherited, agents, _link, _agents = _link, _agents, None, {}
-    _quiet_until_s = _next_look_ns = _room_due_ns = 0
+    global _quiet_until_s, _next_look_ns, _room_due_ns, _blind_ns, _thread, _pid, _forked_ns
+    inherited, agents = _link, _agents
+    _use(None, {})
+    _quiet_until_s = _next_look_ns = _room_due_ns = _blind_ns = 0
     _thread, _pid, _forked_ns = _Thread(), getpid(), _now_ns()
     _waiting_lines.clear()
     if isinstance(inherited, _Sheet) and not _can_open(len(inherited.slots) + 1):
         inherited.keep_for_losses()
-        _link, _agents = inherited, agents
+        _use(inherited, agents)
     elif inherited is not None:
         inherited.close()
 
@@ -564,7 +601,7 @@ class _GatorStream:
         lost, defined = len(self._lost) + (line == _LOST_LINE), set(self._defined)
         data = self._encode(line[:1], line[1:-1].replace(_NEWLINE, b"\n"), defined)
         if lost:
-            data += self._value(b"pyagent_lost_annotations" + _BEFORE_UNIT, _now_ns(), lost * _COUNTER_STEPS, defined)
+            data += self._value(_LOSS_COUNTER, _now_ns(), lost * _COUNTER_STEPS, defined)
         with _unless_the_system_refuses():
             self._socket.send(data, _socket.MSG_NOSIGNAL)  # so few bytes go whole or not at all
             self._defined = defined

@@ -186,6 +186,7 @@ class Annotations:
                 if counter is None:
                     self._facts.lost["undefined_annotation_values"] += len(rows)
                 elif counter.name == annotate.LOSS_COUNTER:
+                    rows = rows[is_in_capture(time_ns[rows], origin_ns)]
                     self._facts.lost["annotations"] += max(round(value[rows].sum() * counter.multiplier), 0)
                 elif len(rows := rows[is_in_capture(time_ns[rows], origin_ns)]):
                     key = self._keys.setdefault(counter.name, -1 - len(self._keys))

@@ -3,18 +3,22 @@
 import asyncio
 import contextlib
 import functools
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 from pyagent.collectors.base import Board, Chosen, Collector, Offer, Recipient, Run
 from pyagent.collectors.programs.annotations import AnnotationHub
 from pyagent.collectors.programs.armnn import ArmnnHub
+from pyagent.collectors.programs.listeners import Networks
 from pyagent.collectors.programs.offers import SheetHub
 from pyagent.collectors.programs.peers import belongs
+from pyagent.linux.files import read_bytes
 from pyagent.wire.programs.armnn import BUILT_IN_COUNTERS
 
 _Hub = SheetHub | AnnotationHub | ArmnnHub
 _PYTHON, _ARMS_LIBRARY, _ARMNN = "Python regions", "annotations of Arm's library", "Arm NN timelines"
+_MAY_ANNOTATE = re.compile(rb"/(lib)?(python|armnn|streamline_annotate)[^/]*$", re.MULTILINE)  # among mapped files
 
 
 class ProgramSockets:
@@ -47,6 +51,7 @@ class ProgramCollector(Collector):
         super().__init__(board)
         self._sockets = sockets
         self._open = contextlib.AsyncExitStack()
+        self._has_told_of_other_network = False
 
     def describe(self) -> Iterable[Offer]:
         learnt = self._sockets.armnn.known_counters.values() if self._sockets else ()
@@ -93,6 +98,19 @@ class ProgramCollector(Collector):
             sockets.armnn.flush()
             if sockets.annotations.owes_wake_up and not self._run.output.is_crowded:
                 sockets.annotations.wake_up()
+            if not self._has_told_of_other_network:
+                self._tell_of_other_network(sockets.sheets.networks)
+
+    def _tell_of_other_network(self, networks: Networks) -> None:
+        """A program that has made a network of its own cannot find the agent, or even count what it loses."""
+        for _, pid in self._run.family.processes(may_be_stale=True):
+            if networks.is_beyond_reach(pid) and _MAY_ANNOTATE.search(read_bytes(f"/proc/{pid}/maps")):
+                self._has_told_of_other_network = True
+                self._run.output.warn(
+                    f"no regions or inferences from process {pid}, which is in a network namespace of its own;"
+                    " run pyagent inside that namespace, or attach to the process with --pid"
+                )
+                return
 
     def recap(self, recipient: Recipient) -> None:
         if sockets := self._sockets:

@@ -16,6 +16,8 @@ class Networks:
     def __init__(self, pids: Sequence[int]) -> None:
         self.troubles: dict[int, str] = {}  # why there is no socket inside the network of a process
         self._pids = pids
+        self._ours = network_of(os.getpid())
+        self._tried = {self._ours}
 
     def listeners(self, *addresses: bytes) -> list[socket.socket]:
         """At the first of `addresses` that is free. Raises OSError if other agents have them all in our network."""
@@ -42,12 +44,21 @@ class Networks:
 
     def _pids_elsewhere(self) -> Iterator[int]:
         """One for each other network."""
-        seen = {os.readlink("/proc/self/ns/net")} if self._pids else set()
-        for pid in self._pids:
-            with contextlib.suppress(OSError):
-                if (name := os.readlink(f"/proc/{pid}/ns/net")) not in seen:
-                    seen.add(name)
-                    yield pid
+        others = {network_of(pid): pid for pid in self._pids}
+        self._tried.update(others)
+        return (pid for network, pid in others.items() if network not in ("", self._ours))
+
+    def is_beyond_reach(self, pid: int) -> bool:
+        """Whether it is in a network in which the agent has not even tried to listen."""
+        return (network := network_of(pid)) != "" and network not in self._tried
+
+
+def network_of(pid: int) -> str:
+    """Empty if it has ended, or this user may not see it."""
+    try:
+        return os.readlink(f"/proc/{pid}/ns/net")
+    except OSError:
+        return ""
 
 
 def tcp_listeners(port: int) -> list[socket.socket]:

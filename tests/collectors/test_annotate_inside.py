@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from annotating import counts, program
-from support import DATA, ROOT, by_name, capture, pyagent, report
+from support import DATA, PYAGENT, ROOT, by_name, capture, pyagent, report
 
 WITHOUT_CTYPES = "import sys; sys.modules['ctypes'] = None\n"
 IMPORT = "import os, sys, threading, time\nfrom pyagent.tools.annotate import counter, flush, marker, region\n"
@@ -219,7 +219,11 @@ def test_finalisers_may_mark_while_the_interpreter_shuts_down():
         assert (alone.stdout, alone.stderr) == ("closed\n" * 2, "")
         done = pyagent("-o", "x.apc", "--app", *arguments)
         assert done.stdout == "closed\n" * 2 and "Exception" not in done.stderr
-    assert counts(report()) == {"at exit": 1, "closing": 2, "kept": 2, "Closing.inner": 2}
+        summary = report()
+        kept = sum(counts(summary).values()) + summary["marker_count"]
+        kept += by_name(summary["counters"]).get("left", {"count": 0})["count"]
+        assert kept + summary["lost"]["annotations"] == 11
+    assert counts(summary) == {"at exit": 1, "closing": 2, "kept": 2, "Closing.inner": 2}
 
 
 def test_interleaved_generators_keep_their_own_times_wherever_they_end():
@@ -249,6 +253,32 @@ def test_a_program_that_runs_out_of_descriptors_goes_on_and_its_loss_is_counted(
     summary = capture("--app", *command)
     assert summary["app_exit"] == 0
     assert 0 < summary["lost"]["annotations"] == 30_000 - counts(summary)["step"] < 30_000
+
+
+@pytest.mark.parametrize("free", [0, 1])
+def test_a_process_that_lacks_the_descriptors_to_join_has_a_loss_counted(free):
+    source = f"""
+        import resource
+        if os.fork() == 0:
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, ({3 + free}, limits[1]))
+            marker("missed")
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            time.sleep(0.06)
+            marker("later")
+            os._exit(0)
+        os.wait()
+        """
+    summary = capture("--app", *program(source))
+    assert (lost(summary), [each["text"] for each in summary["markers"]]) == ({"annotations": 1}, ["later"])
+
+
+def test_a_program_in_a_network_of_its_own_gets_a_warning(spawn):
+    with open("said", "w") as said:
+        command = program('import pathlib\nwhile "own" not in pathlib.Path("said").read_text(): time.sleep(0.01)')
+        assert spawn(PYAGENT, "-o", "x.apc", "--app", "unshare", "--net", *command, stderr=said).wait(30) == 0
+    assert any(text.startswith("no regions or inferences from process") for text in report()["warnings"])
+    assert "namespace" not in pyagent("-o", "x.apc", "--app", "unshare", "--net", "sleep", 1.2).stderr
 
 
 def test_a_copy_of_the_released_file_still_works():
