@@ -1,6 +1,9 @@
 """Numbers and names as people read them."""
 
+from collections.abc import Sequence
+
 _MAX_NAME_CHARACTERS = 100
+_MOST_NAMES, _MOST_LAYER_CHARACTERS = 8, 70
 _MOST_SECONDS = 999.5  # longer times are in minutes and hours
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
 _SCALED_UNITS = ("B", "Hz", "s", "W", "J", "V", "A")
@@ -25,3 +28,14 @@ def function_name(name: str | None) -> str:
     if name is None:
         return "(no name)"
     return name if len(name) <= _MAX_NAME_CHARACTERS else f"{name[: _MAX_NAME_CHARACTERS - 3]}..."
+
+
+def layer_name(name: str) -> str:
+    """A fused layer is named by all its parts, and the first and last tell it apart best."""
+    half = _MOST_LAYER_CHARACTERS // 2
+    return name if len(name) <= _MOST_LAYER_CHARACTERS else f"{name[: half - 3]}...{name[-half:]}"
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(map(layer_name, names[:_MOST_NAMES])) + (f" and {more:,} more" if more > 0 else "")

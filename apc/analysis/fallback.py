@@ -7,16 +7,21 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
+from pyagent.terminal.units import some_of
+
 Verdict = Literal["yes", "no", "cannot tell"]
 
 # Arm NN's CpuAcc and CpuRef, ONNX Runtime's providers, LiteRT's delegates and llama.cpp's backends.
-_CPU_BACKEND = re.compile(r"cpu|blas$|(?:tflite)?(?:xnnpack|flex)|(?:acl|armnn|dnnl)executionprovider", re.IGNORECASE)
+_CPU_BACKEND = re.compile(
+    r"cpu|blas$|(?:tflite)?(?:[xy]nnpack|flex)|(?:acl|armnn|dnnl)executionprovider", re.IGNORECASE
+)
 
 
 class PlacedLayer(NamedTuple):
     name: str
     backend: str | None  # None for a layer that is no evidence, such as one that only hands over the input
     time_s: float | None  # of all its calls, over a span that is the same for every layer
+    is_group: bool = False  # it has the time of layers that are listed too, so it is neither counted nor named
 
 
 class Fallback(TypedDict):
@@ -58,18 +63,25 @@ def judge_fallback(
     if not placed:
         return fallback("cannot tell", f"no layer's runtime is listed{remedy and ': '}{remedy}", to=to)
     left = [layer for layer in placed if is_slower(layer.backend or "")]
+    count = sum(not layer.is_group for layer in placed)
     if not left:
-        return fallback("no", f"none of its {'' if are_types else f'{len(placed)} '}layers ran on the {to}", to=to)
+        return fallback("no", f"none of its {'' if are_types else f'{count:,} '}layers ran on the {to}", to=to)
     if asked_for is None and len(left) == len(placed):
         reason = f"every layer ran on the {to}, which is a fallback only if you asked for another runtime"
         return fallback("cannot tell", reason, to=to)
 
-    how_many = "some types of layer" if are_types else f"{len(left)} of {len(placed)} layers"
+    named = sorted((layer for layer in left if not layer.is_group), key=lambda layer: -(layer.time_s or 0))
+    how_many = "some types of layer" if are_types else f"{len(named):,} of {count:,} layers"
     reason = f"{how_many} ran on the {to}"
     total_s = sum(layer.time_s or 0 for layer in layers)
     share = None
     if total_s and all(layer.time_s is not None for layer in placed):
         share = 100 * sum(layer.time_s or 0 for layer in left) / total_s
         reason += f", for {share:.0f} % of the layers' time"
-    slowest_first = sorted(left, key=lambda layer: -(layer.time_s or 0))
-    return fallback("yes", reason, [layer.name for layer in slowest_first], share, to)
+    return fallback("yes", reason, [layer.name for layer in named], share, to)
+
+
+def sentence(found: Fallback) -> str:
+    reason = found["reason"][0].upper() + found["reason"][1:]
+    layers = f": {some_of(found['layers'])}" if found["layers"] else ""
+    return f"{found['to']} fallback: {found['verdict']}. {reason}{layers}."

@@ -5,8 +5,9 @@ import numpy as np
 from pyagent.apc.analysis import board, schema
 from pyagent.apc.analysis.counters import counter_summaries
 from pyagent.apc.analysis.functions import Profile, Tally
+from pyagent.apc.analysis.networks.unseen import unseen_runtimes
 from pyagent.apc.analysis.threads import CpuUse
-from pyagent.apc.analysis.work import Work, silent_armnn, unfinished_calls
+from pyagent.apc.analysis.work import Work, unfinished_calls
 from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.energy.calls import idle_power
 from pyagent.apc.model.capture import Capture
@@ -23,7 +24,7 @@ def summarise(
     cpu, work = CpuUse(capture), Work(capture)
     running, leaving = _count_samples(capture, profile, cpu, work)
     counters = counter_summaries(capture)
-    warnings = [*journal.warnings, *cpu.warnings(), *silent_armnn(capture)]
+    warnings = [*journal.warnings, *cpu.warnings(), *unseen_runtimes(capture)]
     threads = cpu.threads()
     followed_s = sum(thread["cpu_time_s"] for thread in threads)
     has_true_rate = bool(facts.timer_keys and captured.sample_rate_hz)

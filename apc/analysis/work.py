@@ -1,15 +1,17 @@
 """A capture's regions, inferences and layers."""
 
-import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from pyagent.apc.analysis import schema
 from pyagent.apc.analysis.functions import CallStacks
 from pyagent.apc.analysis.inside import NOT_LOOKED_INTO, Inside
+from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, whole_s
+from pyagent.apc.analysis.networks.placement import backend_remarks, verdict
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import pid_of, tid_of
+from pyagent.apc.decode.facts import Network
 from pyagent.apc.energy.calls import energy_per_call
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.spans import Spans
@@ -17,8 +19,6 @@ from pyagent.apc.symbols.names import Symbol
 from pyagent.terminal.progress import tracked
 
 MOST_LOOKED_INTO = 20  # regions, and networks: those that took the longest
-_MOST_SILENT_NAMED = 5
-_SWITCHES = "m_EnableProfiling and m_TimelineEnabled in the runtime's CreationOptions.m_ProfilingOptions"
 
 
 def timing(spans: Spans) -> schema.Timing:
@@ -90,21 +90,9 @@ class Work:
         for place, group in enumerate(self._groups):
             if group.kind != "inference" or group.network is None:
                 continue
-            network, total_s = self._capture.networks[group.network], self._timings[place]["total_s"]
-            layers: list[schema.Layer] = [
-                {
-                    "name": layer.name,
-                    "type": layer.type,
-                    "backend": layer.backend,
-                    "inputs": list(layer.inputs),
-                    "count": self._groups[at].spans.count,
-                    **self._timings[at],
-                    **self._energies[at],
-                    "share_percent": 100 * self._timings[at]["total_s"] / total_s if total_s else None,
-                }
-                for at, layer in enumerate(network.layers, place + 1)
-            ]
-            inside = self._went_on(place, symbols, has_true_rate)
+            network = self._capture.networks[group.network]
+            layers, inside = self._layers(place, network), self._went_on(place, symbols, has_true_rate)
+            remarks = *network.remarks, *backend_remarks(network, layers), *cost_of_timing(group), *inside["remarks"]
             yield {
                 "runtime": network.runtime,
                 "name": network.name,
@@ -113,10 +101,31 @@ class Work:
                 "inferences": group.spans.count,
                 **self._timings[place],
                 **inside,
-                "remarks": [*backend_remarks(layers), *inside["remarks"]],
+                "remarks": list(remarks),
                 **self._energies[place],
+                "inferences_with_layers": group.with_layers.count,
                 "layers": layers,
+                "operators": operators(layers, group.with_layers.count),
+                "fallback": verdict(network, layers),
             }
+
+    def _layers(self, place: int, network: Network) -> list[schema.Layer]:
+        """`place` is that of the network's inferences, which its layers follow."""
+        timings = self._timings[place + 1 : place + 1 + len(network.layers)]
+        total_s = whole_s(network, self._groups[place].with_layers, timings)
+        return [
+            {
+                "name": layer.name,
+                "type": layer.type,
+                "backend": layer.backend,
+                "inputs": list(layer.inputs),
+                "count": self._groups[at].spans.count,
+                **self._timings[at],
+                **self._energies[at],
+                "share_percent": 100 * self._timings[at]["total_s"] / total_s if total_s else None,
+            }
+            for at, layer in enumerate(network.layers, place + 1)
+        ]
 
 
 def unfinished_calls(capture: Capture) -> Iterator[schema.UnfinishedCall]:
@@ -127,33 +136,3 @@ def unfinished_calls(capture: Capture) -> Iterator[schema.UnfinishedCall]:
         end_ns = exit_ns if exit_ns is not None and start_ns <= exit_ns < capture.end_ns else capture.end_ns
         open_s = max(end_ns - start_ns, 0) / 1e9
         yield {"name": name, "pid": pid, "tid": tid or None, "start_s": start_ns / 1e9, "open_s": open_s}
-
-
-def silent_armnn(capture: Capture) -> Iterator[str]:
-    """Programs that loaded Arm NN but described no network."""
-    facts, log = capture.facts, capture.facts.processes
-    libraries = [
-        number for number, file in enumerate(log.files) if posixpath.basename(file.path).startswith("libarmnn.so")
-    ]
-    loaders = set((changes := log.changes()).pid[np.isin(changes.file, libraries)].tolist()) if libraries else set()
-    silent = (loaders | facts.armnn_pids) - {network.pid for network in facts.networks.values()}
-    for pid in sorted(pid for pid in silent if capture.selection.pid in (None, pid))[:_MOST_SILENT_NAMED]:
-        name = capture.contents.thread_names.of(pid) or "process"
-        also = "" if pid in facts.armnn_pids else ", and start it after the agent"
-        yield f"{name} ({pid}) loaded Arm NN but sent no timeline: turn on {_SWITCHES}{also}"
-
-
-def backend_remarks(layers: Sequence[schema.Layer]) -> Iterator[str]:
-    # Inputs and outputs are only copies, wherever they are placed.
-    consumed = {index for layer in layers for index in layer["inputs"]}
-    working = [
-        layer for index, layer in enumerate(layers) if layer["backend"] and layer["inputs"] and index in consumed
-    ]
-    backends = [layer["backend"] or "" for layer in working]
-    if on_reference := backends.count("CpuRef"):
-        how_many = "All layers" if on_reference == len(backends) else f"{on_reference} of {len(backends)} layers"
-        yield f"{how_many} ran on CpuRef, the reference backend, which checks results and is very slow."
-    if len(set(backends)) > 1:
-        yield f"The network is split over {' and '.join(dict.fromkeys(backends))}, and data is copied at each crossing."
-    if "GpuAcc" in backends:
-        yield "Times on GpuAcc are queueing times. The GPU's own work shows in a later layer that waits for it."

@@ -7,11 +7,12 @@ from typing import TypedDict
 from pyagent.apc.energy.rail import Figure, Rail, idle_level
 from pyagent.apc.energy.sensor import survey
 from pyagent.apc.energy.sharing import remarks_on_sharing
-from pyagent.apc.model.calls import CallGroup
+from pyagent.apc.model.calls import CallGroup, only_queues
 from pyagent.apc.model.capture import Capture
 
 _SETTLING_NS = 30_000_000  # after the agent's own start
 _BLURS_AROUND = 5  # of readings beyond the range, which the calls at its ends need
+_ONLY_QUEUED = Figure(note="the GPU does the work after the call has ended")
 
 
 class Energy(TypedDict):
@@ -27,6 +28,7 @@ class Energy(TypedDict):
 
 
 def energy_per_call(capture: Capture, groups: Sequence[CallGroup]) -> list[Energy]:
+    queueing = {key for key, network in capture.networks.items() if only_queues(network)}
     called = [place for place, group in enumerate(groups) if group.spans.count]
     by_rail: list[dict[str, Figure]] = [{} for _ in groups]
     for key, rail in _rails(capture) if called else ():
@@ -35,7 +37,7 @@ def energy_per_call(capture: Capture, groups: Sequence[CallGroup]) -> list[Energ
         for place, figure in zip(
             called, rail.figures([groups[place].spans for place in called], readings), strict=True
         ):
-            by_rail[place][rail.name] = figure
+            by_rail[place][rail.name] = _ONLY_QUEUED if groups[place].network in queueing else figure
     # What shared the rail with a layer is said of its inferences.
     measured = [
         place

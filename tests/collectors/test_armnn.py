@@ -32,9 +32,9 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.apc.analysis.work import backend_remarks
+from pyagent.apc.analysis.networks.placement import backend_remarks
 from pyagent.apc.decode.armnn import ArmnnStream
-from pyagent.apc.decode.facts import Facts
+from pyagent.apc.decode.facts import Facts, Network
 from pyagent.apc.model.calls import network_groups
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.errors import WireError
@@ -392,7 +392,7 @@ def test_remarks_on_backends():
             {"backend": backend, "inputs": [index - 1] * (index > 0)}
             for index, backend in enumerate(("CpuRef", *backends, "CpuRef"))
         ]
-        return " ".join(backend_remarks(layers))
+        return " ".join(backend_remarks(Network("armnn", None, 1, "chain", 1, ()), layers))
 
     assert remarks("CpuAcc", "CpuAcc") == ""
     assert all(

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from pyagent.apc.analysis.schema import Counter, Statistics, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report import board_tables, function_tables, work_tables
-from pyagent.tools.report.comparison import comparison_table
+from pyagent.tools.report import board_tables, comparison, function_tables, work_tables
 from pyagent.tools.report.doubts import doubts_about_run
 from pyagent.wire.losses import loss_of
 from pyagent.wire.text import describe_exit, describe_losses, printable
@@ -33,8 +32,8 @@ def _sections(summary: Summary, top: int) -> Iterator[str]:
         yield table(
             ("<Count", "Total", "Per second", "<"), [_total_row(each, summary["duration_s"]) for each in totals]
         )
-    if "comparison" in summary:
-        yield comparison_table(summary["comparison"])
+    if "baseline" in summary:
+        yield from comparison.sections(summary, summary["baseline"], top)
 
 
 def _overview(summary: Summary) -> Iterator[tuple[str, str]]:

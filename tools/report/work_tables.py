@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from pyagent.apc.analysis.schema import Function, Inside, Layer, Summary, Timing
+from pyagent.apc.analysis.fallback import sentence
+from pyagent.apc.analysis.schema import Function, Inside, Network, Summary, Timing
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report import energy_tables
+from pyagent.tools.report import energy_tables, layer_tables
 from pyagent.tools.report.function_tables import label_of
+from pyagent.tools.report.layer_tables import longest_networks, network_title
 from pyagent.wire.text import printable
 
 _TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")
@@ -15,12 +17,7 @@ _WORTH_SHOWING = 0.05  # a share of the samples
 
 
 def sections(summary: Summary, top: int) -> Iterator[str]:
-    for index, network in enumerate(summary["networks"]):
-        title = f"{index}: {network['process']} ({network['pid']})"
-        timing = table(("<Network", "Inferences", *_TIMES), [(title, f"{network['inferences']:,}", *_times(network))])
-        yield "\n".join([timing, *_inside("Inside inferences", network), *map(printable, network["remarks"])])
-        if network["inferences"]:
-            yield _layer_table(network["layers"])
+    yield from _networks(summary["networks"], top)
     if regions := summary["regions"][:top]:
         rows = [(each["name"], f"{each['count']:,}", in_units(each["total_s"], "s"), *_times(each)) for each in regions]
         lines = [table(("<Region", "Calls", "Total", *_TIMES), rows)]
@@ -41,6 +38,18 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
     if markers := summary["markers"]:
         moments = [(in_units(each["time_s"], "s"), each["text"]) for each in markers[:top]]
         yield table(("Time", "<Marker"), moments + [("", more) for more in _more(summary["marker_count"] - top)])
+
+
+def _networks(networks: Sequence[Network], top: int) -> Iterator[str]:
+    for index, network in longest_networks(networks, top):
+        row = (f"{index}: {network_title(network)}", f"{network['inferences']:,}", *_times(network))
+        lines = [table(("<Network", "Inferences", *_TIMES), [row]), *_inside("Inside inferences", network)]
+        said = [sentence(network["fallback"])] if network["fallback"] and network["inferences"] else []
+        yield "\n".join([*lines, *map(printable, said + network["remarks"])])
+        if network["inferences"]:
+            yield from layer_tables.sections(network, top)
+    if len(networks) > top:
+        yield f"and {len(networks) - top:,} more networks; --top shows them"
 
 
 def _more(count: int) -> list[str]:
@@ -76,19 +85,3 @@ def _inside(label: str, of: Inside) -> Iterator[str]:
 def _hottest(functions: Sequence[Function], samples: int) -> list[str]:
     shown = (each for each in functions[:3] if each["self"] >= _WORTH_SHOWING * samples)
     return [printable(f"  {each['self'] / samples:6.1%}  {label_of(each)}  ({each['module']})") for each in shown]
-
-
-def _layer_table(layers: Sequence[Layer]) -> str:
-    rows = [
-        (
-            index,
-            layer["name"],
-            (layer["backend"] or "-") + " (queueing)" * (layer["backend"] == "GpuAcc"),
-            in_units(layer["mean_s"], "s"),
-            in_units(layer["p99_s"], "s"),
-            "-" if layer["share_percent"] is None else f"{layer['share_percent']:.1f}%",
-            ", ".join(map(str, layer["inputs"])),
-        )
-        for index, layer in enumerate(layers)
-    ]
-    return table(("#", "<Layer", "<Backend", "Mean", "p99", "Share", "<Fed by"), rows)
