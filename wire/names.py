@@ -37,18 +37,19 @@ class Findings(NamedTuple):
     trouble: str = ""  # why the file could not be read
     source_trouble: str = ""  # why some of its debug data could not
 
-    def joined(self, later: "Findings") -> "Findings":
-        """With those for other offsets in the same file."""
-        return Findings(
-            [*self.functions, *later.functions],
-            [*self.unnamed, *later.unnamed],
-            [*self.sources, *later.sources],
-            [*self.links, *later.links],
-            self.build_id or later.build_id,
-            self.code or later.code,
-            self.trouble or later.trouble,
-            self.source_trouble or later.source_trouble,
-        )
+
+def joined(parts: Sequence[Findings]) -> Findings:
+    """Of several look-ups in one file."""
+    return Findings(
+        [function for each in parts for function in each.functions],
+        [function for each in parts for function in each.unnamed],
+        [source for each in parts for source in each.sources],
+        [link for each in parts for link in each.links],
+        max(each.build_id for each in parts),
+        next((each.code for each in parts if each.code), ()),
+        max(each.trouble for each in parts),
+        max(each.source_trouble for each in parts),
+    )
 
 
 def names_note(found: Mapping[CodeFile, Findings]) -> FunctionNames:

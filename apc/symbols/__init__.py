@@ -1,1 +1,1 @@
-"""Function names for the addresses in a capture."""
+"""Function names and source lines for the addresses in a capture: where to look, and which answer to trust."""

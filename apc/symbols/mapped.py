@@ -38,6 +38,16 @@ def open_mapped(
     return next(filter(None, (_if_unchanged(elf, file, mapped_unix_ns, "st_mtime_ns") for elf in linked)), None)
 
 
+def why_not_mapped(file: CodeFile, roots: Sequence[str]) -> str:
+    """Why `open_mapped` gave nothing."""
+    if not file.path.startswith("/"):
+        return "the agent could not read it"
+    paths = [path for root in roots if os.path.lexists(path := root + file.path)]
+    if paths and not any(os.access(path, os.R_OK) for path in paths):
+        return "the agent had no right to read it"
+    return "it was deleted or replaced after it was loaded"
+
+
 def _if_unchanged(elf: Elf | None, file: CodeFile, mapped_unix_ns: int, time_of_change: str) -> Elf | None:
     if elf is None:
         return None

@@ -1,9 +1,6 @@
-"""Names for a capture's addresses: its own first, then from files on this machine."""
+"""Names for a capture's addresses: its own first, then what this machine can add."""
 
-import functools
-import os
 import posixpath
-import socket
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,10 +9,13 @@ import numpy as np
 from pyagent.apc.decode.blocks import Addresses
 from pyagent.apc.decode.columns import distinct
 from pyagent.apc.model.capture import Capture
-from pyagent.apc.model.locations import KERNEL, UNMAPPED, Offsets
+from pyagent.apc.model.locations import KERNEL, Located
+from pyagent.apc.symbols.frames import Frames, Sources
 from pyagent.apc.symbols.listings import kernel_functions
-from pyagent.wire import notes
+from pyagent.apc.symbols.mapped import DELETED, VDSO_PATHS
+from pyagent.apc.symbols.on_host import HostSearch
 from pyagent.wire.data.words import Words
+from pyagent.wire.names import Findings, joined, read_names
 from pyagent.wire.notes import JIT_PATH, CodeFile, Function
 
 _UNKNOWN = -1
@@ -28,6 +28,11 @@ class Symbol(NamedTuple):
 
     def __str__(self) -> str:
         return self.name or (self.module if self.module.startswith("[") else f"[{self.module}]")
+
+    @property
+    def is_unnamed(self) -> bool:
+        """It may still be told from its neighbours, as MODULE+OFFSET."""
+        return self.name is None or self.name.startswith(f"{self.module}+0x")
 
 
 class _Table:
@@ -59,88 +64,105 @@ def _without_overlaps(functions: Iterable[Function]) -> Iterator[Function]:
         enclosing.append((end, name))
 
 
+class _Known(NamedTuple):
+    """Of one file."""
+
+    findings: Findings
+    tables: list[_Table]  # the most trusted first
+    source_offsets: Addresses  # sorted
+    source_numbers: Words
+
+
 class Names:
     def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
         self.symbols: list[Symbol] = []  # all that have been met
-        self.unverified: list[str] = []  # files from the folder that had no build id to be checked against
-        self._capture = capture
-        self._folder = symbols_folder
+        self.sources = Sources()
+        self.host = HostSearch(capture, symbols_folder)
+        self.unverified = self.host.unverified
+        self._kallsyms = capture.facts.kallsyms
         self._numbers: dict[Symbol, int] = {}
-        self._tables: dict[CodeFile, list[_Table]] = {}
-        self._stored: dict[CodeFile, list[Function]] = {}
+        self._known: dict[CodeFile, _Known] = {}
+        parts: dict[CodeFile, list[Findings]] = {}
         for note in capture.journal.names:
-            for file, functions in notes.read_names(note).items():
-                self._stored.setdefault(file, []).extend(functions)
+            for file, findings in read_names(note).items():
+                parts.setdefault(file, []).append(findings)
+        self._stored = {file: joined(each) for file, each in parts.items()}
+
+    def frames(self, located: Located) -> Frames:
+        """With a frame of its own for each inlined function."""
+        functions, sources = np.empty(len(located.file), np.int32), np.zeros(len(located.file), np.int32)
+        for file, rows in located.by_file():
+            functions[rows] = self.numbers_at(file, offsets := located.offset[rows])
+            if len((known := self._of(file)).source_offsets):
+                place = np.searchsorted(known.source_offsets, offsets, "right") - 1
+                sources[rows] = known.source_numbers[place] * (known.source_offsets[place] == offsets)
+        return self.sources.frames(located, functions, sources)
 
     def numbers_at(self, file: CodeFile, offsets: Addresses) -> Words:
-        """Indexes into `symbols`."""
-        if file not in self._tables:
-            self._tables[file] = self._read_tables(file)
-        module, numbers = posixpath.basename(file.path), np.full(len(offsets), _UNKNOWN, np.int32)
-        for table in reversed(self._tables[file]):
-            place = table.find(offsets)
+        """Indexes into `symbols`, of the functions whose machine code is there."""
+        module, numbers = module_of(file), np.full(len(offsets), _UNKNOWN, np.int32)
+        is_unnamed = np.ones(len(offsets), bool)
+        for table in self._of(file).tables:
+            place = table.find(offsets) * is_unnamed
             for new in distinct(place[(table.symbol_numbers[place] == _UNKNOWN) & (place > 0)]).tolist():
-                table.symbol_numbers[new] = self._number(Symbol(table.names[new], module))
+                table.symbol_numbers[new] = self.number_of(Symbol(table.names[new], module))
             numbers = np.where(place > 0, table.symbol_numbers[place], numbers)
-        if (is_unnamed := numbers == _UNKNOWN).any():
-            numbers[is_unnamed] = self._number(Symbol(None, module))
+            if not (is_unnamed := numbers == _UNKNOWN).any():
+                return numbers
+        if len(offsets):
+            numbers[is_unnamed] = self.number_of(Symbol(None, module))
         return numbers
 
-    def _number(self, symbol: Symbol) -> int:
+    def number_of(self, symbol: Symbol) -> int:
         if (number := self._numbers.setdefault(symbol, len(self.symbols))) == len(self.symbols):
             self.symbols.append(symbol)
         return number
 
-    @functools.cached_property
-    def _sampled_offsets(self) -> Offsets:
-        """A pass over all samples, so that each file on this machine is read once."""
-        return self._capture.sampled_offsets()
+    def links(self, file: CodeFile) -> Sequence[tuple[int, int]]:
+        """What the file's unwind table says of its sampled offsets."""
+        findings = self._of(file).findings
+        return findings.links
 
-    def _read_tables(self, file: CodeFile) -> list[_Table]:
-        """The most trusted first."""
-        facts = self._capture.facts
-        if file in (KERNEL, UNMAPPED):
-            return [_Table(kernel_functions(facts.kallsyms))] if file == KERNEL else []
-        tables = [_Table(self._stored[file])] if file in self._stored else []
-        # A build id proves a file anywhere. An inode or a process id means something only where it was captured.
-        if not tables and (file.build_id or facts.host == socket.gethostname()):
-            from pyagent.apc.symbols.local import local_functions
-            from pyagent.apc.symbols.perf_maps import unseen_process
+    def findings_by_module(self) -> Iterator[tuple[str, Findings]]:
+        """Of the files that have been met."""
+        return ((module_of(file), known.findings) for file, known in self._known.items())
 
-            end_unix_ns = facts.start_unix_ns + facts.last_ns
-            process = unseen_process(facts.start_unix_ns, end_unix_ns)
-            tables.append(_Table(local_functions(file, self._sampled_offsets[file], end_unix_ns, [""], process)))
-        if self._folder:
-            unnamed = np.array(self._sampled_offsets[file], np.uint64)
-            unnamed = unnamed[tables[0].find(unnamed) == 0] if tables else unnamed
-            if len(unnamed):
-                tables.append(_Table(self._from_folder(self._folder, file, unnamed.tolist())))
-        return tables
+    def _of(self, file: CodeFile) -> _Known:
+        if file not in self._known:
+            self._known[file] = self._read(file)
+        return self._known[file]
 
-    @functools.cached_property
-    def _paths_by_name(self) -> dict[str, list[str]]:
-        paths: dict[str, list[str]] = {}
-        for folder, _, names in os.walk(self._folder) if self._folder else ():
-            for name in names:
-                paths.setdefault(name, []).append(os.path.join(folder, name))
-        return paths
+    def _read(self, file: CodeFile) -> _Known:
+        stored, added, module = self._stored.get(file), Findings(), module_of(file)
+        if file == KERNEL:
+            added = Findings(kernel_functions(self._kallsyms))
+        elif not file.path.startswith("[") or file.path in (JIT_PATH, *VDSO_PATHS):
+            added = self.host.findings(file, stored)
+        stored = stored or Findings()
+        findings = joined([stored, added])
+        if added.code:  # what kept the agent from reading the file no longer matters
+            findings = findings._replace(
+                trouble="", source_trouble=added.source_trouble if added.sources else findings.source_trouble
+            )
+        unnamed = [(start, end, f"{module}+{start:#x}") for start, end in findings.unnamed]
+        # A debug file knows better than the agent did where a symbol without a size ends.
+        lists = (
+            (added.functions, stored.functions)
+            if added.build_id and added.build_id in (file.build_id, stored.build_id)
+            else (stored.functions, added.functions)
+        )
+        by_offset = sorted(dict(findings.sources).items())
+        numbers = [
+            self.sources.number_of(source, [self.number_of(Symbol(name, module)) for name in source.inlined])
+            for _, source in by_offset
+        ]
+        return _Known(
+            findings,
+            [_Table(each) for each in (*lists, unnamed) if each],
+            np.array([offset for offset, _ in by_offset], np.uint64),
+            np.array(numbers, np.int64),
+        )
 
-    def _from_folder(self, folder: str, file: CodeFile, offsets: Sequence[int]) -> list[Function]:
-        from pyagent.apc.symbols import elf
-        from pyagent.apc.symbols.local import perf_map_functions
 
-        if file.path == JIT_PATH:
-            paths = self._paths_by_name.get(f"perf-{file.pid}.map")
-            return perf_map_functions(paths[0], offsets, follow_links=True) if paths else []
-        name = posixpath.basename(file.path).removesuffix(" (deleted)")
-        paths = [folder + file.path, *self._paths_by_name.get(name, [])]
-        if file.build_id:
-            paths += [
-                *self._paths_by_name.get(f"{name}.debug", []),
-                *self._paths_by_name.get(f"{file.build_id[2:]}.debug", []),
-            ]
-            paths.append(file.path)  # a debug file alone lacks the layout
-        functions = elf.functions_at(offsets, paths, lambda _, found: file.build_id in ("", found), follow_links=True)
-        if functions and not file.build_id:
-            self.unverified.append(name)
-        return functions
+def module_of(file: CodeFile) -> str:
+    return VDSO_PATHS[0] if file.path in VDSO_PATHS else posixpath.basename(file.path).removesuffix(DELETED)

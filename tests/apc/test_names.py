@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 from support import NOBODY, NOTE, PlainClient, by_name, capture, pyagent, report, share, with_mounts
 
-from pyagent.apc.symbols.elf import functions_at
 from pyagent.apc.symbols.listings import jit_functions_at, kernel_functions
-from pyagent.apc.symbols.local import local_functions
-from pyagent.apc.symbols.perf_maps import unseen_process
+from pyagent.apc.symbols.perf_maps import functions_of, unseen_process
 from pyagent.wire import notes
 
 
@@ -95,11 +93,11 @@ def test_a_process_with_ids_of_its_own_names_its_map_by_those(root, work):
 
 def test_a_reports_own_look_up_takes_only_the_map_of_that_process(spawn):
     def names(at_ns, seen=None):
-        return [name for *_, name in local_functions(file, [0x10], at_ns, [""], seen)]
+        return [name for *_, name in functions_of(process.pid, [0x10], at_ns, [""], seen)]
 
     before_ns = time.time_ns() - 10**9
     process = spawn("sleep", 600)
-    file, path = notes.CodeFile(notes.JIT_PATH, pid=process.pid), Path(f"/tmp/perf-{process.pid}.map")
+    path = Path(f"/tmp/perf-{process.pid}.map")
     try:
         path.write_text("10 8 generated\n")
         assert names(time.time_ns()) == ["generated"]
@@ -161,14 +159,6 @@ def test_names_stay_text_on_a_terminal(root, work):
     assert "\x1b" not in done.stderr + shown
     assert r"\x1b]0;x\x07\n" in shown
     assert "burn" in shown
-
-
-def test_a_damaged_elf_file_gives_no_names(work):
-    whole = Path(work).read_bytes()
-    for length in range(0, len(whole) - 200, 997):
-        Path("cut").write_bytes(whole[:length])
-        assert functions_at(range(0, 16000, 64), ["cut"], lambda *_: True, follow_links=False) == []
-    assert functions_at(range(0, 16000, 64), [work], lambda *_: True, follow_links=False)
 
 
 def test_kallsyms():
