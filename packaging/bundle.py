@@ -12,8 +12,9 @@ from elftools.elf.elffile import ELFFile
 
 _PYTHON = "python3.11"
 _LOADER = "ld-linux-aarch64.so.1"
-# No file names these as needed: they are opened for the perf ring, for C++ names, and by a thread that ends.
-_OPENED_LATER = ["libatomic.so.1", "libstdc++.so.6", "libgcc_s.so.1"]
+# No file names these as needed: they are opened for the perf ring, for C++ names, by a thread that ends,
+# and for source lines.
+_OPENED_LATER = ["libatomic.so.1", "libstdc++.so.6", "libgcc_s.so.1", "libdw.so.1"]
 # A vendor's library may ask for these, and the board's own would not fit this C library.
 _PARTS_OF_LIBC = ["libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"]
 _LIBRARY_FOLDERS = [f"{top}lib/aarch64-linux-gnu/{sub}" for top in ("", "usr/") for sub in ("", "blas", "lapack")]

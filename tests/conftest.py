@@ -19,7 +19,8 @@ def pytest_configure(config):
     """Agents listen on every interface, so the whole run moves to a network of its own."""
     config.outside_network = os.open("/proc/self/ns/net", os.O_RDONLY)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
-    os.environ.pop(ISOLATED, None)
+    for name in (ISOLATED, "DEBUGINFOD_URLS", "DEBUGINFOD_CACHE_PATH"):
+        os.environ.pop(name, None)
     if os.geteuid() == 0 and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
         os.environ[ISOLATED] = "yes"
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyagent.wire.errors import WireError
-from pyagent.wire.notes import CodeFile, Function, FunctionNames
-from pyagent.wire.notes import _code_file as read_code_file
-from pyagent.wire.notes import _offset as read_offset
+from pyagent.wire.notes import CodeFile, Function, FunctionNames, read_code_file, read_offset
 
 
 class Segment(NamedTuple):

@@ -263,34 +263,20 @@ def addresses_note(wanted: dict[CodeFile, list[int]]) -> Addresses:
     return {"type": "addresses", "files": [{**file._asdict(), "offsets": offsets} for file, offsets in wanted.items()]}
 
 
-def names_note(found: dict[CodeFile, list[Function]]) -> FunctionNames:
-    return {"type": "names", "files": [{**file._asdict(), "functions": named} for file, named in found.items()]}
-
-
 def read_addresses(note: Note) -> dict[CodeFile, list[int]]:
     try:
         if note["type"] != "addresses":
             raise ValueError
-        return {_code_file(entry): sorted(map(_offset, entry["offsets"])) for entry in note["files"]}
+        return {read_code_file(entry): sorted(map(read_offset, entry["offsets"])) for entry in note["files"]}
     except (ValueError, TypeError, KeyError):
         raise WireError("a request for function names is damaged") from None
 
 
-def read_names(note: FunctionNames) -> dict[CodeFile, list[Function]]:
-    try:
-        return {
-            _code_file(entry): [(_offset(start), _offset(end), str(name)) for start, end, name in entry["functions"]]
-            for entry in note["files"]
-        }
-    except (ValueError, TypeError, KeyError):
-        raise WireError("a list of function names is damaged") from None
+def read_code_file(entry: Mapping[str, Any]) -> CodeFile:
+    return CodeFile(str(entry["path"]), str(entry["build_id"]), read_offset(entry["inode"]), read_offset(entry["pid"]))
 
 
-def _code_file(entry: Mapping[str, Any]) -> CodeFile:
-    return CodeFile(str(entry["path"]), str(entry["build_id"]), _offset(entry["inode"]), _offset(entry["pid"]))
-
-
-def _offset(value: object) -> int:
+def read_offset(value: object) -> int:
     if not isinstance(value, int) or not 0 <= value < 1 << 64:
         raise ValueError(value)
     return value

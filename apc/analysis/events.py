@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.analysis.functions import NO_SYMBOL, CallStacks
+from pyagent.apc.analysis.functions import CallStacks
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Samples
 from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.decode.facts import Network
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.symbols.frames import NO_SYMBOL
 from pyagent.apc.symbols.names import Symbol
 from pyagent.wire.data.words import Words
 
@@ -34,12 +35,10 @@ def events_of(capture: Capture, *kinds: str) -> Iterator[Events]:
 
 
 def sample_events(samples: Samples, stacks: CallStacks, symbols: Sequence[Symbol]) -> Events:
-    """Each is named by its innermost function."""
-    used, name = np.unique(stacks.innermost, return_inverse=True)
+    """Each is named by the function that it was running."""
+    used, name = np.unique(stacks.leaves.function, return_inverse=True)
     names = ["" if number == NO_SYMBOL else str(symbols[number]) for number in used.tolist()]
-    return Events(
-        "sample", names, name[stacks.of_sample], samples.time_ns, None, pid_of(samples.task), tid_of(samples.task)
-    )
+    return Events("sample", names, name, samples.time_ns, None, pid_of(samples.task), tid_of(samples.task))
 
 
 def _gaps(capture: Capture) -> Iterator[Events]:

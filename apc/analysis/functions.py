@@ -10,25 +10,20 @@ from pyagent.apc.analysis.schema import Function
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, distinct, sums_by
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.symbols.frames import Leaves
 from pyagent.apc.symbols.names import Names, Symbol
 from pyagent.wire.data.words import Words
-
-NO_SYMBOL = -1
 
 
 class CallStacks:
     """The named stacks of one block of samples. Frames are indexes into `Profile.symbols`."""
 
-    def __init__(self, of_sample: Words, starts: Words, frames: Words) -> None:
+    def __init__(self, of_sample: Words, starts: Words, frames: Words, leaves: Leaves) -> None:
         self.of_sample = of_sample  # which stack each sample has
         self.starts = starts  # of each stack's frames, and then their end
-        self.frames = frames  # innermost first
+        self.frames = frames  # innermost first, inlined functions among them
+        self.leaves = leaves  # of each sample
         self.count = len(starts) - 1
-
-    @functools.cached_property
-    def innermost(self) -> Words:
-        """Of each stack, or NO_SYMBOL for an empty one."""
-        return np.where(np.diff(self.starts) > 0, np.append(self.frames, NO_SYMBOL)[self.starts[:-1]], NO_SYMBOL)
 
     @functools.cached_property
     def members(self) -> tuple[Words, Words]:
@@ -52,16 +47,13 @@ class Profile:
     def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
         self._capture = capture
         # A region's neighbours in other threads are named too, whichever thread was asked for.
-        self._names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder)
-        self.symbols = self._names.symbols  # it grows as blocks are named
-        self.unverified_files = self._names.unverified
+        self.names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder)
+        self.symbols = self.names.symbols  # it grows as blocks are named
+        self.unverified_files = self.names.unverified
 
     def stacks(self, samples: Samples) -> CallStacks:
         located = self._capture.contents.address_maps.locate(samples)
-        frames = np.empty(len(located.file), np.int32)
-        for file, rows in located.by_file():
-            frames[rows] = self._names.numbers_at(file, located.offset[rows])
-        return CallStacks(located.of_sample, located.starts, frames)
+        return CallStacks(located.of_sample, *self.names.frames(located))
 
     def blocks(self) -> Iterator[tuple[Samples, CallStacks]]:
         """Of the samples that are the profile."""
@@ -81,7 +73,7 @@ class Tally:
             return
         self.samples += len(chosen)
         counts, (stack, function) = sums_by(chosen, groups=stacks.count), stacks.members
-        self._own = _added(self._own, sums_by(stacks.innermost + 1, counts)[1:])
+        self._own = _added(self._own, sums_by(stacks.leaves.function[rows] + 1)[1:])
         self._total = _added(self._total, sums_by(function, counts[stack]))
 
     def functions(self, symbols: list[Symbol]) -> list[Function]:

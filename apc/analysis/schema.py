@@ -99,6 +99,24 @@ class Function(TypedDict):
     total: int
 
 
+class Line(TypedDict):
+    file: str
+    line: int
+    function: str | None
+    self: int
+
+
+class Neighbour(TypedDict):
+    name: str | None
+    module: str
+    samples: int
+
+
+class Callers(Function):
+    callers: list[Neighbour]
+    callees: list[Neighbour]
+
+
 class _CpuUse(TypedDict):
     pid: int
     name: str | None
@@ -190,12 +208,13 @@ class Compared(TypedDict):
     ratio: float | None
 
 
-class _BesideABaseline(TypedDict, total=False):
+class _WhenAskedFor(TypedDict, total=False):
     baseline: "Summary"
     comparison: list[Compared]
+    callers: list[Callers]
 
 
-class Summary(_BesideABaseline):
+class Summary(_WhenAskedFor):
     duration_s: float
     part: Part | None
     complete: bool
@@ -222,6 +241,8 @@ class Summary(_BesideABaseline):
     meter_alignment: MeterAlignment | None
     power_total: PowerTotal | None
     functions: list[Function]
+    inlined_functions: list[Function]
+    lines: list[Line]
     switch_functions: list[Function]
     threads: list[Thread]
     processes: list[Process]

@@ -5,6 +5,7 @@ import numpy as np
 from pyagent.apc.analysis import board, schema
 from pyagent.apc.analysis.counters import counter_summaries
 from pyagent.apc.analysis.functions import Profile, Tally
+from pyagent.apc.analysis.lines import LineTally, hottest_lines, notes_on_names
 from pyagent.apc.analysis.networks.unseen import unseen_runtimes
 from pyagent.apc.analysis.threads import CpuUse
 from pyagent.apc.analysis.work import Work, unfinished_calls
@@ -22,7 +23,8 @@ def summarise(
 ) -> schema.Summary:
     facts, journal, captured = capture.facts, capture.journal, capture.contents.captured
     cpu, work = CpuUse(capture), Work(capture)
-    running, leaving = _count_samples(capture, profile, cpu, work)
+    running, leaving, lines = _count_samples(capture, profile, cpu, work)
+    functions = running.functions(profile.symbols)
     counters = counter_summaries(capture)
     warnings = [*journal.warnings, *cpu.warnings(), *unseen_runtimes(capture)]
     threads = cpu.threads()
@@ -33,6 +35,7 @@ def summarise(
         warnings.append(shortfall)
     if unverified := ", ".join(profile.unverified_files):
         warnings.append(f"the capture has no build id to check these files against: {unverified}")
+    warnings += notes_on_names(functions, profile.names)
     part = _part(capture)
     return {
         "duration_s": (capture.end_ns - capture.start_ns) / 1e9,
@@ -72,7 +75,9 @@ def summarise(
         "idle_power_w": idle_power(capture),
         "meter_alignment": _alignment(capture),
         "power_total": board.power_total(capture, counters),
-        "functions": running.functions(profile.symbols),
+        "functions": functions,
+        "inlined_functions": lines.inlined_functions(functions),
+        "lines": hottest_lines(lines.lines()),
         "switch_functions": leaving.functions(profile.symbols),
         "threads": threads,
         "processes": cpu.processes(),
@@ -84,9 +89,9 @@ def summarise(
     }
 
 
-def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) -> tuple[Tally, Tally]:
-    """The one pass over the samples. Returns the profile, and where threads left the CPU."""
-    running, leaving, keys = Tally(), Tally(), capture.profile_keys
+def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) -> tuple[Tally, Tally, LineTally]:
+    """The one pass over the samples. Returns the profile, where threads left the CPU, and the profile's lines."""
+    running, leaving, lines, keys = Tally(), Tally(), LineTally(profile.names), capture.profile_keys
     # What other threads did during a region is part of its figures, whichever thread was asked for.
     for samples in capture.with_selection(capture.selection._replace(tid=None)).samples({*keys, LEADER_KEY}):
         is_wanted, is_profile = capture.selection.has_tasks(samples.task), np.isin(samples.key, list(keys))
@@ -95,9 +100,10 @@ def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) 
         if is_profile.any():
             samples, is_wanted = where(samples, is_profile), is_wanted[is_profile]
             running.add(stacks := profile.stacks(samples), is_wanted)
+            lines.add(stacks.leaves, is_wanted)
             cpu.add_samples(where(samples, is_wanted))
             work.add_samples(samples, stacks)
-    return running, leaving
+    return running, leaving, lines
 
 
 def _shortfall(sampled_s: float, cpu_time_s: float) -> str:

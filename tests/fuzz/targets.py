@@ -29,7 +29,7 @@ from pyagent.collectors.programs import armnn as armnn_socket
 from pyagent.tools.commands import explain, export, report
 from pyagent.tools.meters.replay import Replay
 from pyagent.tools.viewer.scene import scene
-from pyagent.wire import caiman, notes
+from pyagent.wire import caiman, names, notes
 from pyagent.wire.catalogue import build_events, parse_events
 from pyagent.wire.data.frames import Frame, build_frame
 from pyagent.wire.data.words import pack_words
@@ -71,7 +71,7 @@ def note(pieces):
     decoded = notes.decode(b"".join(pieces))
     notes.encode(decoded)
     if decoded["type"] in ("names", "addresses"):
-        (notes.read_names if decoded["type"] == "names" else notes.read_addresses)(decoded)
+        (names.read_names if decoded["type"] == "names" else notes.read_addresses)(decoded)
 
 
 def commands(pieces):

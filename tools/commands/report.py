@@ -22,6 +22,7 @@ def build_parser() -> Parser:
     add("capture", metavar="X.apc")
     add("--json", action="store_true", help="print everything, as one object")
     add("--html", metavar="FILE", help="also write the page of `pyagent view`, as one file")
+    add("--callers", metavar="NAME", help="show who calls this function, and what it calls")
     add_source_flags(parser)
     add("--benchmark", metavar="FILE", help="a vendor tool's saved output, for the model's own time on a DSP")
     add("--baseline", metavar="Y.apc", help="set this capture beside it")
@@ -54,6 +55,10 @@ def main(arguments: Sequence[str]) -> None:
             from pyagent.tools.viewer.saved import write_page
 
             write_page(options.html, capture, profile, summary, as_text(summary, options.top))
+        if options.callers is not None:
+            from pyagent.apc.analysis.callers import callers_of
+
+            summary["callers"] = callers_of(options.callers, profile)
     if options.json:
         json.dump(summary, sys.stdout, indent=2)
     print("" if options.json else as_text(summary, options.top), flush=True)

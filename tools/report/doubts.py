@@ -14,6 +14,9 @@ _CPU = Data.SAMPLES | Data.SWITCHES
 _MADE_FROM = {
     "samples": Data.SAMPLES,
     "functions": Data.SAMPLES,
+    "inlined_functions": Data.SAMPLES,
+    "lines": Data.SAMPLES,
+    "callers": Data.SAMPLES,
     "other_samples": Data.SAMPLES,
     "other_functions": Data.SAMPLES,
     "cores_busy": Data.SAMPLES,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pyagent.apc.analysis.schema import Counter, Statistics, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report import board_tables, comparison, function_tables, work_tables
+from pyagent.tools.report import board_tables, caller_tables, comparison, function_tables, work_tables
 from pyagent.tools.report.doubts import doubts_about_run
 from pyagent.wire.losses import loss_of
 from pyagent.wire.text import describe_exit, describe_losses, printable
@@ -20,6 +20,9 @@ def as_text(summary: Summary, top: int) -> str:
 
 def _sections(summary: Summary, top: int) -> Iterator[str]:
     yield "\n".join(printable(f"{label:9}{text}") for label, text in _overview(summary))
+    if "callers" in summary:
+        yield from caller_tables.sections(summary["callers"], summary["samples"], top)
+        return
     yield from work_tables.sections(summary, top)
     yield from function_tables.sections(summary, top)
     yield from board_tables.sections(summary)
