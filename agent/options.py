@@ -70,6 +70,7 @@ class Options(argparse.Namespace):
     models: bool
     python_region: list[str]
     annotation_ports: bool
+    no_python: bool
     no_symbols: bool
     capture_log: bool
     debug: bool
@@ -192,6 +193,7 @@ def build_parser() -> Parser:
     python_region: dict[str, Any] = {"metavar": "MODULE:QUALNAME", "type": checked(_python_region), "default": []}
     add("--python-region", **python_region, action="append", help="each call of this Python function is a region")
     add("--annotation-ports", action="store_true", help="also take annotations on TCP ports 8082 and 8083")
+    add("--no-python", action="store_true", help="leave out the Python functions of programs that run CPython")
     add("--no-symbols", action="store_true", help="store no function names")
 
     add = parser.add_argument_group("where it goes").add_argument

@@ -118,6 +118,12 @@ class Sampling(NamedTuple):
     off_cpu: bool
     inherit: str  # "yes", "no" or "poll"
     ring_pages: int | None
+    python: bool = False
+
+
+class PerfRing(Protocol):
+    def since(self, position: int) -> tuple[bytes, int]:
+        """The records from there on, taken or not, and the position after them. Any thread may call it."""
 
 
 @dataclasses.dataclass
@@ -138,6 +144,10 @@ class Run:
     stream_ids: Iterator[int] = dataclasses.field(default_factory=itertools.count)  # for external frames
     model_warnings: set[str] = dataclasses.field(default_factory=set)  # those that programs' hooks have given
     unseen_python_regions: set[str] = dataclasses.field(default_factory=set)  # no process has found these yet
+    rings: Sequence[PerfRing] = ()  # set when perf's collector has prepared
+    switch_format: bytes = b""  # of sched_switch, if that tells of context switches in them
+    on_maps: Callable[[int, bytes], None] = lambda pid, maps: None  # on a worker thread, of one that already runs
+    on_early_look: Callable[[], None] = lambda: None  # a few times before the first flush, as the agent is awake anyway
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
 

@@ -34,6 +34,10 @@ def _are_texts(texts: Any) -> bool:
     return isinstance(texts, list) and all(isinstance(text, str) for text in texts)
 
 
+def _are_numbers(numbers: Any) -> bool:
+    return isinstance(numbers, list) and {*map(type, numbers)} <= {int}
+
+
 def _are_layers(layers: Any) -> bool:
     return isinstance(layers, list) and all(
         _are_texts([name, kind, backend]) and all(map(_is_count, inputs)) for name, kind, backend, inputs in layers
@@ -134,6 +138,17 @@ class NetworkNote(TypedDict):
     remarks: Annotated[list[str], _are_texts]
 
 
+class PythonStacks(TypedDict):
+    """Flat lists of rows. `first_frame` is the number of frames in earlier notes, or 0 to begin both tables again."""
+
+    type: Literal["python"]
+    period_ns: Length
+    first_frame: Count
+    functions: Annotated[list[str], _are_texts]  # name, file
+    frames: Annotated[list[int], _are_numbers]  # caller or -1, function, line or 0
+    samples: Annotated[list[int], _are_numbers]  # time since the note's previous sample, process, thread, frame
+
+
 class Launched(TypedDict):
     type: Literal["launched"]
     time_ns: Time
@@ -212,7 +227,7 @@ class FunctionNames(TypedDict):
 _OfTheCapture = Begin | Joined | Launched | Usage | AppExit | EndedEarly | Stopped | End
 _OfItsData = WarningNote | GapStart | GapEnd | Lost | StreamOpened | ThreadId | NetworkNote | DaqClock | FunctionNames
 _OfAMeter = MeterStarted | MeterReady | MeterMissed | Clock
-Note = Hello | Addresses | _OfTheCapture | _OfItsData | _OfAMeter
+Note = Hello | Addresses | PythonStacks | _OfTheCapture | _OfItsData | _OfAMeter
 
 
 class CodeFile(NamedTuple):

@@ -81,6 +81,7 @@ class Capture:
             off_cpu=session.off_cpu,
             inherit=options.inherit or "yes",
             ring_pages=options.mmap_pages,
+            python=not options.no_python,
         )
         self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined=not options.output)
         self._collectors = Collectors(self._run, selection.by_collector)

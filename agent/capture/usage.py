@@ -72,6 +72,8 @@ class UsageMeter:
         def look_again() -> None:
             began_s = time.thread_time()
             self.look(may_be_stale=True)
+            if period_s < _ATTACHED_PERIOD_S:
+                self._run.on_early_look()
             longest_s = _ATTACHED_PERIOD_S if self._run.pids else _LAUNCHED_PERIOD_S
             affordable_s = (time.thread_time() - began_s) / _MOST_OF_THE_TIME if period_s >= longest_s else 0
             self.keep_looking(max(min(2 * period_s, longest_s), affordable_s))

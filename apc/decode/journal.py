@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from pyagent.apc.decode.python_stacks import PythonLog
 from pyagent.wire import notes
 
 
@@ -29,6 +30,7 @@ class Journal:
         self.lost: dict[str, int] = {}  # as the agent counted
         self.meter_clock: list[notes.DaqClock] = []
         self.names: list[notes.FunctionNames] = []
+        self.python = PythonLog()
         self.stream_pids: dict[int, int] = {}
         self.thread_ids: dict[tuple[int, int], int] = {}  # by process and the thread's own id
         self.networks: dict[int, dict[int, notes.NetworkNote]] = {}  # by stream and number
@@ -51,6 +53,8 @@ class Journal:
             self.app_exit = self.app_exit or note
         elif note["type"] == "ended_early":
             self.ended_early = self.ended_early or note["cause"]
+        elif note["type"] == "python":
+            self.python.add(note, self.joined_ns)
         elif note["type"] == "usage":
             self._add_usage(note)
         else:
@@ -99,6 +103,7 @@ class Journal:
         self.gaps = [gap for gap in self.gaps if gap.end_ns is None or gap.end_ns >= before_ns]
         self._open_gaps = {gap.counter: place for place, gap in enumerate(self.gaps) if gap.end_ns is None}
         self.meter_clock.clear()
+        self.python.forget(before_ns)
         if pids:
             self.stream_pids = {stream: pid for stream, pid in self.stream_pids.items() if pid not in pids}
             self.networks = {stream: each for stream, each in self.networks.items() if stream in self.stream_pids}

@@ -84,6 +84,7 @@ class Contents:
 def all_losses(facts: Facts, journal: Journal) -> dict[str, int]:
     """Every declared cause. Where both the records and the agent counted one, they counted the same things."""
     counted = {str(cause): count for cause, count in facts.lost.items()}
+    counted["damaged_frames"] = facts.lost["damaged_frames"] + journal.python.damaged_notes
     causes = dict.fromkeys([*LOSSES, *journal.lost])
     return {cause: max(counted.get(cause, 0), journal.lost.get(cause, 0)) for cause in causes}
 

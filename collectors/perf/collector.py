@@ -13,7 +13,7 @@ from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
 from pyagent.collectors.perf.layout import EventLayout, Planned
-from pyagent.collectors.perf.offers import PerfOffer, perf_offers
+from pyagent.collectors.perf.offers import SCHED_SWITCH, PerfOffer, perf_offers
 from pyagent.collectors.perf.opened import OpenEvents
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.collectors.perf.ring import Ring
@@ -80,6 +80,8 @@ class PerfCollector(Collector):
         layout = EventLayout(sampling, access, self._tracefs, cpus_in_state("present"), run.launched_pid is not None)
         plan = layout.plan(counters)
         owner = self._map_rings(layout)
+        run.rings = list(self._rings.values())
+        run.switch_format = layout.formats[SCHED_SWITCH] if layout.traces_switches else b""
         self._announce(layout, owner, plan)
         self._events = OpenEvents(plan, self._rings)
         self._open_everything()

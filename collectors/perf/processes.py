@@ -27,6 +27,7 @@ def describe_processes(pids: Iterable[int], run: Run) -> list[bytes]:
             image = os.readlink(os.fsencode(f"{folder}/exe"))
         if image and (maps := read_bytes(f"{folder}/maps")):
             frames.append(attrs_frame((Attrs.MAPS, {"pid": pid, "tid": pid, "text": maps})))
+            run.on_maps(pid, maps)
             if run.mapped_files is not None:
                 for mapping in parse_maps(pid, maps):
                     run.mapped_files.setdefault(mapping.file, (pid, time.time_ns()))

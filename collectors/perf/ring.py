@@ -57,6 +57,16 @@ class Ring:
         start, self._peeked = max(self._tail, self._peeked), self._load(self._page + _HEAD_AT, _ACQUIRE)
         return self._copy(start, self._peeked) if start < self._peeked else b""
 
+    def since(self, position: int) -> tuple[bytes, int]:
+        """What has been taken is still there until the kernel comes round again; what is older is left out."""
+        tail, head = self._tail, self._load(self._page + _HEAD_AT, _ACQUIRE)
+        if head == position:
+            return b"", head
+        start = position if head - position <= self._size // 2 else max(position, tail)
+        records = self._copy(start, head) if start < head else b""
+        is_intact = start >= self._tail or self._load(self._page + _HEAD_AT, _ACQUIRE) - start <= self._size // 2
+        return records if is_intact else b"", head
+
     def _copy(self, start: int, stop: int) -> bytes:
         begin, end = mmap.PAGESIZE + start % self._size, mmap.PAGESIZE + stop % self._size
         return self._map[begin:end] if begin < end else self._map[begin:] + self._map[mmap.PAGESIZE : end]
