@@ -26,7 +26,9 @@ def shown_layers(layers: Sequence[Layer], top: int) -> list[tuple[int, Layer]]:
     """Each with its place: a few in their order, and of many the slowest."""
     if len(layers) <= MOST_IN_ORDER:
         return list(enumerate(layers))
-    return sorted(enumerate(layers), key=lambda pair: -pair[1]["total_s"])[:top]
+    slowest = sorted(enumerate(layers), key=lambda pair: (-pair[1]["total_s"], not pair[1]["count"]))[:top]
+    timed = [pair for pair in slowest if pair[1]["count"]]
+    return timed if timed and top < len(layers) else slowest
 
 
 def sections(network: Network, top: int) -> Iterator[str]:

@@ -24,6 +24,7 @@ MODELS_VARIABLE, REGIONS_VARIABLE = "PYAGENT_MODELS", "PYAGENT_PYTHON_REGIONS"
 HOOKS = {
     "onnxruntime": ("ONNX Runtime", "onnx_runtime"),
     "ai_edge_litert.interpreter": ("LiteRT", "litert"),
+    "ai_edge_litert.compiled_model": ("LiteRT", "litert"),
     "tflite_runtime.interpreter": ("tflite_runtime", "litert"),
     "tensorflow.lite.python.interpreter": ("TensorFlow Lite", "litert"),
     "torch": ("PyTorch", "pytorch"),
