@@ -206,12 +206,17 @@ class Compared(TypedDict):
     baseline: float | str | None
     value: float | str | None
     ratio: float | None
+    ratio_low: float | None  # these three need more than one run
+    ratio_high: float | None
+    is_real: bool | None
 
 
 class _WhenAskedFor(TypedDict, total=False):
     baseline: "Summary"
     comparison: list[Compared]
     callers: list[Callers]
+    runs: int
+    baseline_runs: int
 
 
 class Summary(_WhenAskedFor):

@@ -67,7 +67,7 @@ def failure(*arguments, **options):
 
 
 def report(path="x.apc", *arguments, **options):
-    return json.loads(pyagent("report", path, "--json", *arguments, **options).stdout)
+    return json.loads(pyagent("report", "--json", path, *arguments, **options).stdout)
 
 
 def capture(*arguments, **options):

@@ -129,7 +129,7 @@ FIGURES = {
     [
         ("missed_ticks", {"level"}),  # the capture itself has one
         ("perf_records", {"cpu", "samples", "region's cores"}),
-        ("annotations", {"region", "region's cores", "region's meter", "own counter"}),
+        ("annotations", {"network", "layer", "region", "region's cores", "region's meter", "own counter"}),
         ("armnn_inferences", {"network", "layer"}),
         ("daq_samples", {"meter", "region's meter"}),
         ("of_a_later_version", FIGURES.keys() - {"duration"}),

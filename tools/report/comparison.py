@@ -1,7 +1,9 @@
-"""`report --baseline`: the same figures of two captures, side by side."""
+"""`report --baseline`: the same figures of two captures, or of two sets of runs, side by side."""
 
 import collections
 import itertools
+import re
+import statistics
 from collections.abc import Iterator, Sequence
 
 from pyagent.apc.analysis.networks.families import Family, families
@@ -9,12 +11,48 @@ from pyagent.apc.analysis.schema import Compared, Network, Region, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units, layer_name
 from pyagent.tools.report.layer_tables import MOST_IN_ORDER
+from pyagent.tools.report.noise import ratio_interval
 
 Figures = Iterator[tuple[tuple[str, str], float | str | None]]  # each by its name and unit
 Pair = tuple[Network | None, Network | None]  # this capture's, and the baseline's
 
 
-def compare(summary: Summary, baseline: Summary) -> list[Compared]:
+# The chance that any figure of identical code is called different, for the main figures and for the many details.
+_RISKS = {False: 0.08, True: 0.02}
+_DETAIL = re.compile(r"network \d+ (layer|operator) ")
+_SMALLEST_REAL = 1.02  # figures that hardly vary between runs still drift by this much
+
+
+def compare(runs: Sequence[Summary], baselines: Sequence[Summary]) -> list[Compared]:
+    """The figures are those of the first of each."""
+    ours, theirs = collections.defaultdict(list), collections.defaultdict(list)
+    for entry in (entry for run in runs for entry in _compare_two(run, baselines[0])):
+        ours[entry["figure"]].append(entry["value"])
+    for entry in (entry for baseline in baselines for entry in _compare_two(runs[0], baseline)):
+        theirs[entry["figure"]].append(entry["baseline"])
+    entries = _compare_two(runs[0], baselines[0])
+    sizes = collections.Counter(bool(_DETAIL.match(entry["figure"])) for entry in entries if entry["ratio"])
+    for entry in entries:
+        values, befores = (_positive(side[entry["figure"]]) for side in (ours, theirs))
+        if entry["ratio"] and (len(values), len(befores)) == (len(runs), len(baselines)):
+            is_detail = bool(_DETAIL.match(entry["figure"]))
+            _weigh(entry, values, befores, _RISKS[is_detail] / sizes[is_detail])
+    return entries
+
+
+def _positive(values: Sequence[float | str | None]) -> list[float]:
+    return [value for value in values if isinstance(value, int | float) and value > 0]
+
+
+def _weigh(entry: Compared, values: Sequence[float], befores: Sequence[float], risk: float) -> None:
+    if (interval := ratio_interval(values, befores, risk)) is None:
+        return
+    entry["value"], entry["baseline"] = value, before = tuple(map(statistics.geometric_mean, (values, befores)))
+    entry["ratio"], (entry["ratio_low"], entry["ratio_high"]) = value / before, interval
+    entry["is_real"] = not interval[0] <= 1 <= interval[1] and max(value / before, before / value) >= _SMALLEST_REAL
+
+
+def _compare_two(summary: Summary, baseline: Summary) -> list[Compared]:
     """A figure that only one of them has is kept, with null for the other."""
     entries = _side_by_side(_of_program(summary), _of_program(baseline))
     for label, pair in _paired_networks(summary, baseline):
@@ -26,19 +64,33 @@ def compare(summary: Summary, baseline: Summary) -> list[Compared]:
 
 def sections(summary: Summary, baseline: Summary, top: int) -> Iterator[str]:
     """Operators have tables of their own, and of many layers it has those that changed the most."""
-    entries = _side_by_side(_of_program(summary), _of_program(baseline))
+    compared = {entry["figure"]: entry for entry in summary["comparison"]}
+
+    def entries_of(ours: Figures, theirs: Figures) -> list[Compared]:
+        return [compared[entry["figure"]] for entry in _side_by_side(ours, theirs)]
+
+    entries = entries_of(_of_program(summary), _of_program(baseline))
     pairs = list(_paired_networks(summary, baseline))
     for label, pair in pairs:
-        entries += _side_by_side(*(_of_network(label, each) for each in pair))
-        layers = _side_by_side(*(_of_layers(label, each) for each in pair))
+        entries += entries_of(*(_of_network(label, each) for each in pair))
+        layers = entries_of(*(_of_layers(label, each) for each in pair))
         if max(len(each["layers"]) for each in pair if each) > MOST_IN_ORDER:
             layers = sorted((each for each in layers if each["ratio"]), key=_change, reverse=True)[:top]
         entries += ({**each, "figure": layer_name(each["figure"])} for each in layers)
-    yield _figure_table(entries + _side_by_side(_of_the_rest(summary), _of_the_rest(baseline)))
+    yield _figure_table(entries + entries_of(_of_the_rest(summary), _of_the_rest(baseline))) + _verdict(summary)
     for label, pair in pairs:
         now, before = (families(each["operators"]) if each else {} for each in pair)
         if now and before:
-            yield _operator_table(label, now, before, top)
+            of_each = {name: compared.get(f"{label} operator {name}") for name in before | now}
+            yield _operator_table(label, now, before, {name: each for name, each in of_each.items() if each}, top)
+
+
+def _verdict(summary: Summary) -> str:
+    if (runs := (summary["runs"], summary["baseline_runs"])) == (1, 1):
+        return "\nOne run of each cannot tell a difference from noise; repeat --baseline for further runs."
+    real = sum(bool(entry["is_real"]) for entry in summary["comparison"])
+    found = f"{real:,} of the figures really differ" if real else "no difference is beyond the noise"
+    return f"\nRuns: {runs[0]} against {runs[1]} of the baseline; {found}."
 
 
 def _paired_networks(summary: Summary, baseline: Summary) -> Iterator[tuple[str, Pair]]:
@@ -63,7 +115,18 @@ def _side_by_side(figures: Figures, baselines: Figures) -> list[Compared]:
             value / before if isinstance(value, int | float) and isinstance(before, int | float) and before else None
         )
         if value or before:
-            entries.append({"figure": figure, "unit": unit, "baseline": before, "value": value, "ratio": ratio})
+            entries.append(
+                {
+                    "figure": figure,
+                    "unit": unit,
+                    "baseline": before,
+                    "value": value,
+                    "ratio": ratio,
+                    "ratio_low": None,
+                    "ratio_high": None,
+                    "is_real": None,
+                }
+            )
     return entries
 
 
@@ -125,33 +188,34 @@ def _timed(label: str, of: Region | Network) -> Figures:
 
 
 def _figure_table(entries: Sequence[Compared]) -> str:
-    def shown(value: float | str | None, unit: str) -> str:
-        return value if isinstance(value, str) else in_units(value, unit)
-
-    rows = [
-        (
-            each["figure"],
-            *(shown(value, each["unit"]) for value in (each["baseline"], each["value"])),
-            f"{each['ratio']:.2f}x" if each["ratio"] is not None else "",
-        )
-        for each in entries
-    ]
-    return table(("<Figure", "Baseline", "This capture", "Ratio"), rows)
+    rows = [(each["figure"], *_values(each), *_ratio(each)) for each in entries]
+    return table(("<Figure", "Baseline", "This capture", "Ratio", "<"), rows)
 
 
-def _operator_table(label: str, now: dict[str, Family], before: dict[str, Family], top: int) -> str:
+def _values(entry: Compared) -> Iterator[str]:
+    values = (entry["baseline"], entry["value"])
+    return (value if isinstance(value, str) else in_units(value, entry["unit"]) for value in values)
+
+
+def _ratio(entry: Compared) -> tuple[str, str]:
+    """And what the noise leaves of it."""
+    ratio, low, high = entry["ratio"], entry["ratio_low"], entry["ratio_high"]
+    interval = "" if low is None or high is None else f"{low:.2f}x to {high:.2f}x" if high < 100 else "any"
+    return "" if ratio is None else f"{ratio:.2f}x", interval + ", real" * bool(entry["is_real"])
+
+
+def _operator_table(
+    label: str, now: dict[str, Family], before: dict[str, Family], entries: dict[str, Compared], top: int
+) -> str:
     """Of the operators that changed the most, the greatest gain comes first and the greatest loss last."""
-    absent = Family([], 0)
-    gains_s = {name: before.get(name, absent).mean_s - now.get(name, absent).mean_s for name in before | now}
+    gains_s = {name: float(each["baseline"] or 0) - float(each["value"] or 0) for name, each in entries.items()}
     shown = sorted(gains_s, key=lambda name: -abs(gains_s[name]))[:top]
     rows = []
     for name in sorted(shown, key=lambda name: -gains_s[name]):
-        was, became = before.get(name, absent), now.get(name, absent)
-        times = (in_units(each.mean_s if each.operators else None, "s") for each in (was, became))
-        ratio = f"{became.mean_s / was.mean_s:.2f}x" if was.mean_s and became.operators else ""
         forms = " -> ".join(
-            dict.fromkeys(", ".join(sorted(each.operators)) for each in (was, became) if each.operators)
+            dict.fromkeys(", ".join(sorted(each[name].operators)) for each in (before, now) if name in each)
         )
-        rows.append((name, *times, ratio, in_units(gains_s[name], "s"), "" if forms == name else forms))
-    lines = [table((f"<Operator of {label}", "Baseline", "This capture", "Ratio", "Gain", "<"), rows)]
+        gain = in_units(gains_s[name], "s")
+        rows.append((name, *_values(entries[name]), *_ratio(entries[name]), gain, "" if forms == name else forms))
+    lines = [table((f"<Operator of {label}", "Baseline", "This capture", "Ratio", "<", "Gain", "<"), rows)]
     return "\n".join(lines + [f"and {len(gains_s) - top:,} more operators; --top shows them"] * (len(gains_s) > top))

@@ -8,6 +8,7 @@ from typing import Any
 from pyagent.apc.analysis.schema import Summary
 from pyagent.tools.report import quantities
 from pyagent.tools.report.doubts import doubt_about_figure, doubts_about_run
+from pyagent.tools.report.noise import pairs_beyond_chance
 from pyagent.tools.report.quantities import Quantity
 from pyagent.wire.errors import Failure
 from pyagent.wire.xml.configuration import suggestion
@@ -42,14 +43,29 @@ class Condition:
         if not isinstance(self._tree, ast.Compare | ast.BoolOp):
             raise ValueError(f"{text[:80]!r} is not a comparison such as 'regions.predict.p99_s > 5ms'")
 
-    def complaint(self, summary: Summary) -> str:
-        """Empty if it does not hold. Every figure in it must exist, whatever the others say."""
-        self._summary, self._seen = summary, dict[str, Any]()
+    def complaint(self, runs: Sequence[Summary], baselines: Sequence[Summary]) -> str:
+        """Empty if it does not hold. Every figure in it must exist, whatever the others say.
+
+        It holds if it does for any run. If it names the baseline, it must hold for more pairs than chance explains.
+        """
+        names = {node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)}
+        is_relative = bool(baselines) and "baseline" in names
+        cases = [_beside(run, baseline) for run in runs for baseline in baselines] if is_relative else runs
         try:
-            holds = self._quantity(self._tree).value
-        except (Failure, TypeError, ArithmeticError, RecursionError) as error:
+            found = list(filter(None, map(self._figures_if_it_holds, cases[:1] if "comparison" in names else cases)))
+        except (Failure, TypeError, LookupError, ArithmeticError, RecursionError) as error:
             return f"{self.text} cannot be checked: {error}"
-        return f"{self.text} ({', '.join(f'{name} is {value}' for name, value in self._seen.items())})" if holds else ""
+        needed = pairs_beyond_chance(len(runs), len(baselines)) if is_relative and "comparison" not in names else 1
+        if len(found) < needed:
+            return ""
+        how_often = f"in {len(found)} of {len(cases)} {'pairs of runs' if is_relative else 'runs'}; in one, "
+        return f"{self.text} ({how_often * (len(cases) > 1)}{found[0]})"
+
+    def _figures_if_it_holds(self, summary: Summary) -> str:
+        self._summary, self._seen = summary, dict[str, Any]()
+        if not self._quantity(self._tree).value:
+            return ""
+        return ", ".join(f"{name} is {value}" for name, value in self._seen.items()) or "always"
 
     def _quantity(self, node: ast.expr) -> Quantity:
         match node:
@@ -96,6 +112,10 @@ class Condition:
         raise Failure(f"{ast.unparse(node)} is not a figure, a number or arithmetic")
 
 
+def _beside(run: Summary, baseline: Summary) -> Summary:
+    return {**run, "baseline": baseline}
+
+
 def _calculated(kind: type, left: Quantity, right: Quantity) -> Quantity:
     value = _OPERATORS[kind](left.value + 0, right.value + 0)  # text fails on the 0
     if kind in _POWER_OF_THE_RIGHT:
@@ -135,8 +155,8 @@ def _member(owner: Any, key: str | int, label: str) -> Any:
     return owner[key]
 
 
-def complaints(summary: Summary, conditions: Sequence[Condition]) -> Iterator[str]:
-    yield from doubts_about_run(summary, "the")
-    if "baseline" in summary:
-        yield from doubts_about_run(summary["baseline"], "the baseline's")
-    yield from filter(None, (condition.complaint(summary) for condition in conditions))
+def complaints(runs: Sequence[Summary], baselines: Sequence[Summary], conditions: Sequence[Condition]) -> Iterator[str]:
+    for summaries, only, numbered in ((runs, "the", "run {}'s"), (baselines, "the baseline's", "baseline {}'s")):
+        for number, summary in enumerate(summaries, 1):
+            yield from doubts_about_run(summary, only if len(summaries) == 1 else numbered.format(number))
+    yield from filter(None, (condition.complaint(runs, baselines) for condition in conditions))
