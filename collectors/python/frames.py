@@ -1,7 +1,10 @@
 """Reads a thread's stack of Python frames while the thread runs on.
 
-Short functions come and go many times during one read. To try until nothing moved would favour the long ones, so the
-stack is instead taken from one copy of the thread's frames, which lie side by side, and put right by what that shows.
+Short functions come and go many times during one read, and to try until nothing moved would favour the long ones. So:
+
+- Frames that lie side by side are taken from one copy, less those that had returned by then and plus those since called.
+- A frame that lies apart, or was called from C, is looked at again until it is in use once more.
+- A call whose two ends were read at different moments is believed only if the caller stood still meanwhile.
 """
 
 import contextlib
@@ -17,15 +20,18 @@ from pyagent.collectors.python.memory import Reader, Unreadable, number_at
 from pyagent.wire.programs.python_stacks import MISSING_CALLERS, MOST_DEPTH, UNREADABLE, Function, Stack
 
 _PAGE = 4096  # chunks of frames begin at multiples of this
-_ATTEMPTS = 5
-_GLANCES = 6  # at a frame that is not running just now
+_DRAWS, _GLANCES = 3, 8  # of the running frame, and at each one that is drawn
+_SAME_IF_DAMAGED = 5  # what is torn differs from one glance to the next, and what is damaged stays
+_STILL_READS = 10
+_MOST_CALLS_KEPT = 1 << 14
 _RUNNING = -1  # as a frame's stack top
-_TAG = 1  # 3.14 sets it in some references
+_TAG = 1  # 3.14 sets it in some references, and it is all that is left of the code of a frame that has returned
 _INIT_TRAMPOLINE = Function("__init__", "__init__")  # from 3.13 on, the interpreter's own frame around a constructor
 
-# Its address; then its code's address, its caller, instruction and state, its stack top and whether C called it.
-_Fields = tuple[int, int, int, int, int, int]
-_Frame = tuple[int, _Fields]
+_CODE, _CALLER, _INSTRUCTION, _STATE, _STACK_TOP, _IS_ENTRY = range(6)
+_Fields = tuple[int, int, int, int, int, int]  # in that order
+_Frame = tuple[int, _Fields]  # behind its address
+_Named = tuple[int, _Fields, Code | None]
 
 
 class Moved(Exception):
@@ -55,46 +61,56 @@ class Walker:
             state if layout.stack_top is None else (layout.stack_top, "i"),
             state if layout.is_entry is None else (layout.is_entry, "B"),
         )
-        gap = layout.pthread - layout.current - layout.word
-        self._thread = struct.Struct(f"<{pointer}{gap}x{pointer}")
-        self._pages: dict[int, bytes] = {}  # of this attempt
+        self._thread = struct.Struct(f"<{pointer}{layout.pthread - layout.current - layout.word}x{pointer}")
+        self._has_tops, self._has_entries = layout.stack_top is not None, layout.is_entry is not None
+        self._pages: dict[int, bytes] = {}  # of this glance
+        self._true_calls: set[tuple[Code, Code]] = set()
 
     def stack(self, thread: ThreadState) -> Stack | None:
         """None if it runs no Python just now."""
-        doubtful = None
-        for _ in range(_ATTEMPTS):
-            try:
-                if not (address := self._current_frame(thread)):
-                    return None
-                stack, is_whole = self._attempt(address)
-            except Unreadable:
-                continue
-            finally:
+        doubtful, times = None, 0
+        for _ in range(_DRAWS):
+            if not (current := self._current(thread)):
+                return None
+            for _ in range(_GLANCES):
                 self._pages = {}
-            if is_whole:
-                return stack if stack.functions else None
-            # What is torn differs from one attempt to the next, and what is damaged stays.
-            doubtful = (stack, 1 + (doubtful[1] if doubtful and doubtful[0].functions == stack.functions else 0))
-        if doubtful is None or doubtful[1] < _ATTEMPTS - 1:
-            return Stack((UNREADABLE,), 0)
-        return doubtful[0]
+                try:
+                    stack, is_whole = self._glance(self._running_frame(thread, current))
+                except Unreadable:
+                    continue
+                if is_whole:
+                    return stack if stack.functions else None
+                doubtful, times = stack.functions, 1 + times * (doubtful == stack.functions)
+                if times == _SAME_IF_DAMAGED and self._current(thread) == current:
+                    return stack if stack.functions else None
+        return Stack((UNREADABLE,), 0)
 
-    def _current_frame(self, thread: ThreadState) -> int:
-        layout = self._layout
+    def _current(self, thread: ThreadState) -> int:
         try:
-            current, pthread = self._thread.unpack(
-                self._reader.read(thread.address + layout.current, self._thread.size)
-            )
+            raw = self._reader.read(thread.address + self._layout.current, self._thread.size)
         except Unreadable:
             raise Moved from None
+        current, pthread = self._thread.unpack(raw)
         if pthread != thread.pthread:
             raise Moved
-        if layout.current_in_cframe is not None and current:
-            return number_at(self._reader, current + layout.current_in_cframe, layout.word)
         return int(current)
 
-    def _attempt(self, address: int) -> tuple[Stack, bool]:
-        """The stack, and whether all of it could be read."""
+    def _running_frame(self, thread: ThreadState, current: int) -> int:
+        """In 3.11 and 3.12 it is noted on the C stack, by a call of the interpreter that may since have returned."""
+        layout, word = self._layout, self._layout.word
+        if (offset := layout.current_in_cframe) is None:
+            return current
+        cframe = self._reader.read(current, offset + 2 * word)
+        frame = int.from_bytes(cframe[offset : offset + word], "little")
+        outer = int.from_bytes(cframe[offset + word :], "little")
+        if frame and self._has_entries and outer and number_at(self._reader, outer + offset, word) == frame:
+            raise Unreadable
+        return frame
+
+    def _glance(self, address: int) -> tuple[Stack, bool]:
+        """The stack that ends at this frame, and whether all of it is in order."""
+        if not address:
+            return Stack((), 0), True
         frames: list[_Frame] = []
         try:
             has_root = (self._follow_objects if self._layout.minor == 10 else self._follow)(address, frames)
@@ -104,20 +120,26 @@ class Walker:
         if is_too_deep and len(once := dict(frames)) < len(frames):  # it runs in a circle
             frames, is_too_deep = list(once.items()), False
         frames.reverse()
-        named = self._named(frames) if self._layout.minor == 10 else self._settled(frames)
-        line, codes = 0, [code for _, code in named]
+        named: list[_Named] = []
+        if self._layout.minor == 10:
+            named, is_settled = [(*frame, self._code(frame[1])) for frame in frames], True
+        else:
+            is_settled = self._settle(frames, named)
+        line, codes = 0, [code for _, _, code in named]
         if named and (running := codes[-1]) is not None:
-            line = self._codes.line_of(running, self._instruction(named[-1][0][1]))
-        if not self._codes.still_hold(list(filter(None, set(codes)))):
+            line = self._codes.line_of(running, self._instruction(named[-1][1]))
+        if not self._codes.still_hold([code for code in set(codes) if code]):
             raise Unreadable
         functions = [UNREADABLE if code is None else code.function for code in codes]
-        is_whole = (has_root or is_too_deep) and None not in codes
+        for at in self._doubtful_callers(named) if self._layout.minor > 10 else ():
+            functions[at] = MISSING_CALLERS
+        is_whole = is_settled and (has_root or is_too_deep) and None not in codes
         return Stack(tuple(functions if has_root else [MISSING_CALLERS, *functions[-MOST_DEPTH:]]), line), is_whole
 
     def _instruction(self, fields: _Fields) -> int:
         if (bytecode := self._layout.bytecode) is None:
-            return fields[2]
-        return (fields[2] - (fields[0] & ~_TAG) - bytecode) // layouts.INSTRUCTION_BYTES
+            return fields[_INSTRUCTION]
+        return (fields[_INSTRUCTION] - (fields[_CODE] & ~_TAG) - bytecode) // layouts.INSTRUCTION_BYTES
 
     def _fresh(self, address: int) -> _Fields:
         return self._unpack(self._reader.read(address, self._frame_bytes), 0)
@@ -129,86 +151,95 @@ class Walker:
             page = self._pages[address - at] = self._reader.read(address - at, _PAGE)
         return self._unpack(page, at)
 
+    def _code(self, fields: _Fields) -> Code | None:
+        try:
+            return self._codes.known.get(address := fields[_CODE] & ~_TAG) or self._codes.learn(address)
+        except Unreadable:
+            return None
+
     def _follow_objects(self, address: int, frames: list[_Frame]) -> bool:
-        """In 3.10 a frame is an object that stays with its code. One that has just returned is soon in use again."""
+        """In 3.10 a frame is an object that stays with its code, so it never leads to a false caller."""
         while len(frames) < MOST_DEPTH:
             for _ in range(_GLANCES):
-                if (fields := self._fresh(address))[3] == layouts.EXECUTING:
+                if (fields := self._fresh(address))[_STATE] == layouts.EXECUTING:
                     break
             frames.append((address, fields))
-            if not (address := fields[1]):
-                return fields[3] == layouts.EXECUTING
+            if not (address := fields[_CALLER]):
+                return fields[_STATE] == layouts.EXECUTING
         return False
 
     def _follow(self, address: int, frames: list[_Frame]) -> bool:
         """Adds the frames from this one outwards, and says whether the last is the thread's first."""
-        has_c_frames, depth = self._layout.is_entry is None, 0
-        while depth < 2 * MOST_DEPTH > len(frames):
-            fields = self._copied(address)
-            if not fields[1] and fields[3] == OWNED_BY_GENERATOR:  # it has just yielded, and is soon resumed
-                for _ in range(_GLANCES):
-                    if (fields := self._fresh(address))[1]:
-                        break
-            frames.append((address, fields))
-            if not (address := fields[1]):
-                return fields[3] >= OWNED_BY_C if has_c_frames else fields[3] == OWNED_BY_THREAD and bool(fields[5])
-            depth += 1 if fields[3] >= OWNED_BY_C else 2
+        for _ in range(2 * MOST_DEPTH):  # each may have a frame of C's between it and its caller
+            frames.append((address, fields := self._copied(address)))
+            if not (address := fields[_CALLER]):
+                if self._has_entries:
+                    return fields[_STATE] == OWNED_BY_THREAD and bool(fields[_IS_ENTRY])
+                return fields[_STATE] >= OWNED_BY_C
         return False
 
-    def _code(self, fields: _Fields) -> Code | None:
-        try:
-            return self._codes.known.get(address := fields[0] & ~_TAG) or self._codes.learn(address)
-        except Unreadable:
-            return None
-
-    def _named(self, frames: list[_Frame]) -> list[tuple[_Frame, Code | None]]:
-        return [(frame, self._code(frame[1])) for frame in frames]
-
-    def _settled(self, frames: list[_Frame]) -> list[tuple[_Frame, Code | None]]:
-        """Outermost first, as they were when copied: less those that had returned, plus those since called."""
-        layout = self._layout
-        has_tops, has_entries = layout.stack_top is not None, layout.is_entry is not None
-        settled: list[tuple[_Frame, Code | None]] = []
-        next_address, caller_runs = 0, False  # where a callee of the last frame must lie, if that is known
-        for frame in frames:
-            address, fields = frame
-            if fields[3] >= OWNED_BY_C:
-                next_address, caller_runs = 0, False
+    def _settle(self, frames: list[_Frame], named: list[_Named]) -> bool:
+        """Names the frames that were in use when they were copied. False if a later glance may do better."""
+        has_tops, has_entries = self._has_tops, self._has_entries
+        next_address = 0  # where the thread's next frame must lie, if that is known
+        is_beside = False  # a callee of the last frame would be in the same copy
+        is_in_order = True
+        for address, fields in frames:
+            if (state := fields[_STATE]) >= OWNED_BY_C:
+                is_beside = False
                 continue
-            if fields[3] == OWNED_BY_THREAD and settled:
-                if not has_tops and fields[0] <= _TAG:  # 3.14 clears the code of a frame that has returned
-                    break
-                is_in_place = not next_address or address == next_address or self._begins_chunk(address)
-                if not (has_entries and fields[5]) and (caller_runs or not is_in_place):
-                    break
+            if state == OWNED_BY_THREAD:
+                is_misplaced = next_address not in (0, address) and not self._begins_chunk(address)
+                has_returned = fields[_CODE] <= _TAG
+                if is_beside and not (has_entries and fields[_IS_ENTRY]):
+                    if is_misplaced or has_returned or (has_tops and named[-1][1][_STACK_TOP] == _RUNNING):
+                        break
+                elif is_misplaced:
+                    is_in_order = False
             code = self._code(fields)
+            is_beside = code is not None and state == OWNED_BY_THREAD
             if code is not None and code.function == _INIT_TRAMPOLINE:
-                next_address, caller_runs = 0, False
+                next_address, is_beside = 0, False
                 continue
-            settled.append((frame, code))
-            next_address = address + code.frame_bytes if code and fields[3] == OWNED_BY_THREAD else 0
-            caller_runs = has_tops and fields[4] == _RUNNING
-        if next_address and not caller_runs:
+            named.append((address, fields, code))
+            if state == OWNED_BY_THREAD:
+                next_address = address + code.frame_bytes if code else 0
+        else:
+            is_in_order &= not frames or frames[-1][1][_STATE] < OWNED_BY_C
+        if is_beside and not (has_tops and named[-1][1][_STACK_TOP] == _RUNNING):
             with contextlib.suppress(Unreadable):
-                settled += self._callees(settled[-1][0][0], next_address)
-        return settled
+                named += self._callees(named[-1][0], next_address)
+        return is_in_order
 
     def _begins_chunk(self, address: int) -> bool:
         return address % _PAGE <= layouts.CHUNK_HEAD_WORDS * self._layout.word
 
-    def _callees(self, caller: int, address: int) -> list[tuple[_Frame, Code | None]]:
+    def _callees(self, caller: int, address: int) -> list[_Named]:
         """The living frames that the copy has beyond this one."""
-        has_tops = self._layout.stack_top is not None
-        callees: list[tuple[_Frame, Code | None]] = []
-        while address - address % _PAGE in self._pages and len(callees) < MOST_DEPTH:
+        callees: list[_Named] = []
+        while address - address % _PAGE in self._pages:
             fields = self._copied(address)
-            if fields[1] != caller or fields[3] != OWNED_BY_THREAD or fields[0] <= _TAG:
+            if fields[_CALLER] != caller or fields[_STATE] != OWNED_BY_THREAD or fields[_CODE] <= _TAG:
                 break
             # The frame that made a generator is left behind as if it were alive.
             if (code := self._code(fields)) is None or code.is_resumable or code.function == _INIT_TRAMPOLINE:
                 break
-            callees.append(((address, fields), code))
-            if has_tops and fields[4] == _RUNNING:
+            callees.append((address, fields, code))
+            if self._has_tops and fields[_STACK_TOP] == _RUNNING:
                 return callees
             caller, address = address, address + code.frame_bytes
-        return [] if has_tops else callees
+        return [] if self._has_tops else callees
+
+    def _doubtful_callers(self, named: list[_Named]) -> list[int]:
+        """A generator points only to the place of its caller's frame, which may be another function's by now."""
+        doubtful = []
+        for at in [at for at, (_, fields, _) in enumerate(named[1:]) if fields[_STATE] == OWNED_BY_GENERATOR]:
+            (address, fields, caller), callee = named[at], named[at + 1][2]
+            if caller and callee and fields[_STATE] == OWNED_BY_THREAD and (caller, callee) not in self._true_calls:
+                if all(self._fresh(address)[_CODE] == fields[_CODE] for _ in range(_STILL_READS)):
+                    if len(self._true_calls) >= _MOST_CALLS_KEPT:
+                        self._true_calls.clear()
+                    self._true_calls.add((caller, callee))
+                else:
+                    doubtful.append(at)
+        return doubtful
