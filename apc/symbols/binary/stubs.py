@@ -1,5 +1,6 @@
 """Code that only jumps on: the stubs through which a file calls other files, and a function that is one jump."""
 
+import bisect
 import struct
 from collections.abc import Callable, Iterable, Iterator
 
@@ -18,21 +19,26 @@ _LONGEST_STUB = 32
 Stubs = Iterator[tuple[int, int]]
 
 
+def stub_slots(binary: Elf) -> dict[int, int]:
+    """The first address of each stub, and that of its pointer."""
+    decode = _DECODERS.get(binary.machine)
+    return dict(stub for each in _sections(binary) for stub in decode(binary.read(each), each)) if decode else {}
+
+
+def _sections(binary: Elf) -> list[Section]:
+    return list(filter(None, map(binary.section, _STUB_SECTIONS)))
+
+
 def stubs_at(binary: Elf, symbols: SymbolTable, addresses: Iterable[int]) -> Iterator[Function]:
     """Each is named `FUNCTION@plt`, as objdump and perf do."""
-    addresses = list(addresses)
-    decode = _DECODERS.get(binary.machine)
-    for section in filter(None, map(binary.section, _STUB_SECTIONS)) if decode else ():
-        end = section.address + section.size
-        if not (decode and (inside := [each for each in addresses if section.address <= each < end])):
-            continue
-        pointers = dict(decode(binary.read(section), section))
-        starts = np.array([*pointers, end], np.uint64)
-        places = np.searchsorted(starts, np.array(inside, np.uint64), "right") - 1
-        for place in sorted(set(places.tolist()) - {-1}):
-            start, following = starts[place : place + 2].tolist()
-            if name := _target(binary, symbols, pointers[start]):
-                yield start, min(following, start + _LONGEST_STUB), f"{name}@plt"
+    spans = [(each.address, each.address + each.size) for each in _sections(binary)]
+    if not (inside := [each for each in addresses if any(start <= each < end for start, end in spans)]):
+        return
+    pointers = stub_slots(binary)
+    edges = sorted({*pointers, *(edge for span in spans for edge in span)})
+    for place in sorted({bisect.bisect_right(edges, each) for each in inside}):
+        if (start := edges[place - 1]) in pointers and (name := _target(binary, symbols, pointers[start])):
+            yield start, min(edges[place], start + _LONGEST_STUB), f"{name}@plt"
 
 
 def _target(binary: Elf, symbols: SymbolTable, pointer: int) -> str:
