@@ -1,0 +1,190 @@
+"""Calls of a native runtime's entry points, as inferences."""
+
+import collections
+import dataclasses
+import os
+from typing import NamedTuple
+
+from pyagent.collectors.base import Recipient, Run
+from pyagent.collectors.models.stream import ModelStream
+from pyagent.collectors.probes.calls import Call
+from pyagent.collectors.probes.processes import Processes
+from pyagent.collectors.probes.runtimes import RUNS, Act, Runtime
+from pyagent.linux.files import read_bytes
+from pyagent.linux.processes import folder_of
+from pyagent.wire.data.packed import signed
+from pyagent.wire.programs.models import Description
+
+_LONG_WAIT_NS = 1_000_000
+_PROMPT_GAP_NS = 10_000_000  # between the batches of one prompt
+_MOST_MODELS = 32  # that are told apart in a process
+_MOST_HANDLES = 4096
+
+
+class _Model(NamedTuple):
+    runtime: str
+    path: str
+    serial: int = 0  # tells apart those whose files are unknown
+
+
+@dataclasses.dataclass
+class _Inference:
+    model: _Model
+    tid: int
+    start_ns: int
+    end_ns: int
+    tokens: int
+
+    @property
+    def phase(self) -> str:
+        """As llama.cpp itself counts them."""
+        return "" if not self.tokens else "prompt" if self.tokens > 1 else "generation"
+
+
+class _Process:
+    def __init__(self, run: Run, pid: int, processes: Processes) -> None:
+        self._run, self._pid, self._processes = run, pid, processes
+        self.stream: ModelStream | None = None
+        self._models: dict[int, _Model] = {}  # by handle
+        self._numbers: dict[tuple[_Model, str], int] = {}  # of the networks, each a model in a phase
+        self._serial = 0
+        self._begun: dict[int, int] = {}  # by thread, the handle whose runs there make one inference
+        self._held: dict[int, _Inference] = {}  # each may still grow. By handle, or by minus its thread
+        self._waiting: dict[tuple[int, int], list[tuple[int, int, int]]] = collections.defaultdict(list)
+
+    def began(self, call: Call) -> None:
+        _, _, tid, _, _, _, handle, value = call.hit
+        act, runtime = call.function.act, call.function.subject.runtime
+        assert runtime is not None
+        if act is Act.FREE:
+            self._release(handle)
+            self._models.pop(handle, None)
+        elif act is Act.LOAD and isinstance(value, bytes):
+            self._name(handle, _Model(runtime.name, os.fsdecode(value)))
+        elif act is Act.BEGIN:
+            self._release(-tid)
+            self._begun[tid] = handle
+
+    def ended(self, call: Call, end_ns: int, result: int) -> None:
+        start_ns, _, tid, _, _, _, handle, value = call.hit
+        act, runtime = call.function.act, call.function.subject.runtime
+        assert runtime is not None
+        if isinstance(value, bytes):
+            self._name(result, _Model(runtime.name, os.fsdecode(value)))
+        elif act is Act.DERIVE and handle in self._models:
+            self._name(result, self._models[handle])
+        elif act is Act.WAIT and (held := self._held.get(handle)):
+            # Where nothing was left to wait for, the time in between was the program's own.
+            if end_ns - start_ns >= min(start_ns - held.end_ns, _LONG_WAIT_NS):
+                held.end_ns = end_ns
+            self._release(handle)
+        elif act is Act.RUN:
+            self._add_run(runtime, handle, tid, start_ns, end_ns, 0)
+        elif act is Act.RUN_TOKENS and not signed(result, 32) and (tokens := signed(value, 32)) > 0:
+            self._add_run(runtime, handle, tid, start_ns, end_ns, tokens)
+
+    def _add_run(self, runtime: Runtime, handle: int, tid: int, start_ns: int, end_ns: int, tokens: int) -> None:
+        acts, key = runtime.functions.values(), handle
+        is_part = Act.BEGIN in acts and tid in self._begun
+        if Act.BEGIN in acts:  # its own handle lives for one inference only
+            handle, key = self._begun.get(tid, 0), -tid
+        held = self._held.get(key)
+        if held and (is_part or (held.tokens > 1 and start_ns - held.end_ns < _PROMPT_GAP_NS and tokens > 1)):
+            held.end_ns, held.tokens = end_ns, held.tokens + tokens
+            return
+        self._release(key)
+        if handle not in self._models:
+            self._name(handle, self._guess(runtime))
+        self._held[key] = _Inference(self._models[handle], tid, start_ns, end_ns, tokens)
+        if not (is_part or Act.WAIT in acts) or len(self._held) > _MOST_HANDLES:
+            self._release(key)
+
+    def _name(self, handle: int, model: _Model) -> None:
+        if len(self._models) >= _MOST_HANDLES:
+            del self._models[next(iter(self._models))]
+        self._models[handle] = model
+
+    def _guess(self, runtime: Runtime) -> _Model:
+        """Of one that was opened unseen. If the process has mapped a single model, it is that."""
+        lines = os.fsdecode(read_bytes(f"{folder_of(self._pid)}/maps")).splitlines() if runtime.suffix else []
+        if len(paths := {line[line.find("/") :] for line in lines if line.endswith(runtime.suffix)}) == 1:
+            return _Model(runtime.name, paths.pop())
+        self._serial += 1
+        return _Model(runtime.name, "", self._serial)
+
+    def _release(self, key: int) -> None:
+        if (inference := self._held.pop(key, None)) is None:
+            return
+        model, phase, remarks = inference.model, inference.phase, []
+        if (model, phase) not in self._numbers and len(self._numbers) >= _MOST_MODELS:
+            model = _Model(model.runtime, "")
+            remarks.append(f"These are the inferences of all models after the process's first {_MOST_MODELS}.")
+        self.stream = self.stream or ModelStream(self._run, self._pid)
+        if (number := self._numbers.get((model, phase))) is None:
+            number = self._numbers[model, phase] = len(self._numbers) + 1
+            name, process = os.path.basename(model.path), self._processes[self._pid].name
+            self.stream.describe(number, Description(model.runtime, name, process, remarks=remarks, phase=phase))
+        self._waiting[number, inference.tokens].append((inference.tid, inference.start_ns, inference.end_ns))
+
+    def flush(self) -> None:
+        while self._waiting and self.stream:
+            (number, tokens), rows = self._waiting.popitem()
+            tids, starts_ns, ends_ns = zip(*rows, strict=True)
+            self.stream.inferences(number, tids, starts_ns, ends_ns, tokens)
+
+    def close(self) -> None:
+        for key in list(self._held):
+            self._release(key)
+        self.flush()
+        if self.stream:
+            self.stream.close()
+
+
+class Inferences:
+    def __init__(self, run: Run, processes: Processes) -> None:
+        self._run, self._processes = run, processes
+        self._by_pid: dict[int, _Process] = {}
+        self._running: dict[int, Call] = {}  # by thread, its outermost run
+        self.seen_opening: set[str] = set()  # the runtimes whose probes were in place before a model was opened
+
+    def _process_of(self, call: Call) -> _Process:
+        if (pid := call.hit[1]) not in self._by_pid:
+            self._by_pid[pid] = _Process(self._run, pid, self._processes)
+        return self._by_pid[pid]
+
+    def began(self, call: Call) -> None:
+        if call.function.act in RUNS:
+            self._running.setdefault(call.hit[2], call)
+        elif call.function.act in (Act.OPEN, Act.LOAD):
+            self.seen_opening.add(call.function.subject.name)
+        self._process_of(call).began(call)
+
+    def leave(self, call: Call) -> bool:
+        """Whether it is one that counts. One entry point often calls another, also of another runtime."""
+        runtime, outermost = call.function.subject.runtime, self._running.get(call.hit[2])
+        if outermost is call:
+            del self._running[call.hit[2]]
+        elif outermost or call.function.act in RUNS:
+            return False
+        return runtime is not None and not self._processes[call.hit[1]].is_hooked_for(runtime)
+
+    def ended(self, call: Call, end_ns: int, result: int | None) -> None:
+        if self.leave(call) and result is not None:
+            self._process_of(call).ended(call, end_ns, result)
+
+    def flush(self) -> None:
+        for process in self._by_pid.values():
+            process.flush()
+
+    def recap(self, recipient: Recipient) -> None:
+        for process in self._by_pid.values():
+            if process.stream:
+                process.stream.introduce(recipient)
+
+    def end_process(self, pid: int) -> None:
+        if pid in self._by_pid:
+            self._by_pid.pop(pid).close()
+
+    def finish(self) -> None:
+        for pid in list(self._by_pid):
+            self.end_process(pid)
