@@ -15,6 +15,8 @@ from pyagent.wire.notes import CodeFile
 
 KERNEL = CodeFile("[kernel]")  # its offsets are addresses
 UNMAPPED = CodeFile("[unknown]")
+MISSING = CodeFile("[missing callers]")  # a frame in it marks where a stack is cut
+NO_FILES = (KERNEL, UNMAPPED, MISSING)
 
 _MOST_SPACES_KEPT = 512
 
@@ -44,8 +46,8 @@ class _Mapping(NamedTuple):
 
 class AddressMaps:
     def __init__(self, log: ProcessLog) -> None:
-        self._files = [*log.files, KERNEL, UNMAPPED]
-        self._kernel, self._unmapped = len(self._files) - 2, len(self._files) - 1
+        self._files = [*log.files, *NO_FILES]
+        self._kernel, self._unmapped = self._files.index(KERNEL), self._files.index(UNMAPPED)
         changes = log.changes()
         self._changes = changes = where(changes, np.argsort(changes.time_ns, kind="stable"))
         self._history = History(changes.pid, changes.time_ns)

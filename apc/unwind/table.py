@@ -1,0 +1,160 @@
+"""All that one file says of its frames, from whichever tables it has. Places in it are file offsets."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from pyagent.apc.unwind import arm_code, landmarks
+from pyagent.apc.unwind.cfi import Entry, FrameSection
+from pyagent.apc.unwind.exidx import ExceptionIndex
+from pyagent.apc.unwind.rules import ARM, MACHINES, OUTERMOST, UNKNOWN, Machine, Rule
+
+if TYPE_CHECKING:
+    from pyagent.apc.symbols.binary.elf import Elf
+
+_MAX_SECTION_BYTES = 32 << 20  # of one that has to be read whole
+_ARM_START_BYTES = 64  # the length of _start, which has no entry there
+_ENTRY_POINT_AT = 24  # in an ELF header
+
+
+class UnwindTable:
+    """Damage costs the rules that it touches, and raises nothing."""
+
+    def __init__(self, elf: "Elf", machine: Machine) -> None:
+        self.machine = machine
+        self._elf = elf
+
+    def read(self, offset: int, size: int) -> bytes:
+        try:
+            return self._elf.read_at(offset, size) if offset >= 0 else b""
+        except OSError:
+            return b""
+
+    def _whole(self, name: str) -> tuple[bytes, int] | None:
+        """A section's contents and address."""
+        if (section := self._elf.section(name)) and max(
+            section.size, self._elf.unpacked_bytes(section)
+        ) <= _MAX_SECTION_BYTES:
+            with contextlib.suppress(OSError):
+                return self._elf.read(section), section.address
+        return None
+
+    def _read_section(self, name: str) -> "functools.partial[bytes]":
+        section = self._elf.section(name)
+        return functools.partial(self._read_between, *((section.offset, section.size) if section else (0, 0)))
+
+    def _read_between(self, offset: int, length: int, at: int, size: int) -> bytes:
+        return self.read(offset + at, min(size, length - at)) if 0 <= at < length else b""
+
+    @functools.cached_property
+    def _eh_frame(self) -> FrameSection | None:
+        section, index = self._elf.section(".eh_frame"), self._whole(".eh_frame_hdr")
+        if section is None or (index is None and section.size > _MAX_SECTION_BYTES):
+            return None
+        return FrameSection(self.machine, self._read_section(".eh_frame"), section.address, index)
+
+    @functools.cached_property
+    def _debug_frame(self) -> FrameSection | None:
+        data, _ = self._whole(".debug_frame") or (b"", 0)
+        return FrameSection(self.machine, lambda at, size: data[at : at + size], None, None) if data else None
+
+    @functools.cached_property
+    def _exidx(self) -> ExceptionIndex | None:
+        if self.machine is not ARM or (index := self._whole(".ARM.exidx")) is None:
+            return None
+        extab, read = self._elf.section(".ARM.extab"), self._read_section(".ARM.extab")
+        return ExceptionIndex(*index, lambda address, size: read(address - (extab.address if extab else 0), size))
+
+    def _shift(self, offset: int) -> int | None:
+        """What makes an address of it."""
+        return next((address - start for start, size, address in self._elf.code if 0 <= offset - start < size), None)
+
+    def _frame_sections(self) -> Iterator[FrameSection]:
+        """The second is read only if the first leaves a need."""
+        if self._eh_frame:
+            yield self._eh_frame
+        if self._debug_frame:
+            yield self._debug_frame
+
+    def entry_at(self, offset: int) -> Entry | None:
+        if (shift := self._shift(offset)) is None:
+            return None
+        return next(filter(None, (each.entry_for(offset + shift) for each in self._frame_sections())), None)
+
+    def range_at(self, offset: int) -> tuple[int, int] | None:
+        """Of its function."""
+        if (shift := self._shift(offset)) is None:
+            return None
+        entry = self.entry_at(offset)
+        found = (entry.start, entry.end) if entry else self._exidx and self._exidx.range_at(offset + shift)
+        return (
+            (max(found[0] - shift, 0), min(found[1] - shift, 1 << 62)) if found and found[1] > offset + shift else None
+        )
+
+    def starts(self) -> list[int]:
+        tables = [*self._frame_sections(), *filter(None, [self._exidx])]
+        addresses = {address for table in tables for address in table.starts()}
+        code = self._elf.code
+        return sorted(each - at + start for each in addresses for start, size, at in code if 0 <= each - at < size)
+
+    def rule_at(self, offset: int, is_thumb: bool | None = None) -> Rule:
+        """For a thread that is about to run the instruction there."""
+        if rule := landmarks.signal_rule(self.machine, self.read(offset, landmarks.LONGEST_BYTES)):
+            return rule
+        if self.machine is ARM and is_thumb is None:
+            is_thumb = arm_code.looks_like_thumb(self.read, offset)
+        rule = self._by_dwarf(offset)
+        if rule is UNKNOWN and self.machine is ARM:
+            rule = arm_code.rule_from_code(self.read, offset, bool(is_thumb), after_call=False)
+        return self._by_exidx(offset) if rule is UNKNOWN else rule
+
+    def call_before(self, offset: int) -> landmarks.Call | None:
+        """On 32-bit Arm an odd return address is in Thumb code."""
+        is_thumb = self.machine is ARM and offset % 2 == 1
+        start = max(offset - is_thumb - landmarks.LONGEST_BYTES, 0)
+        return landmarks.call_before(self.machine, self.read(start, max(offset - is_thumb - start, 0)), is_thumb)
+
+    def rule_on_return(self, offset: int) -> Rule | None:
+        """For a frame whose callee will return there. None if nothing can, so that this is no return address."""
+        is_thumb = self.machine is ARM and offset % 2 == 1
+        code = self.read(offset - is_thumb, landmarks.LONGEST_BYTES)
+        if rule := landmarks.signal_rule(self.machine, code):
+            return rule
+        if self._shift(offset - 1) is None or self.call_before(offset) is None:
+            return None
+        inside = offset - is_thumb - 1
+        if (rule := self._by_dwarf(inside)) is not UNKNOWN or self.machine is not ARM:
+            return rule
+        if landmarks.ends_thread(self.machine, code) or self._is_arm_start(inside):
+            return OUTERMOST
+        rule = self._by_exidx(inside)
+        return arm_code.rule_from_code(self.read, inside + 1, is_thumb, after_call=True) if rule is UNKNOWN else rule
+
+    def _by_dwarf(self, offset: int) -> Rule:
+        entry = self.entry_at(offset)
+        return entry.rule_at(offset + (self._shift(offset) or 0)) if entry else UNKNOWN
+
+    def _by_exidx(self, offset: int) -> Rule:
+        shift = self._shift(offset)
+        return self._exidx.rule_at(offset + shift) if self._exidx and shift is not None else UNKNOWN
+
+    def _is_arm_start(self, offset: int) -> bool:
+        entry_point = int.from_bytes(self.read(_ENTRY_POINT_AT, 4), "little")
+        return entry_point > 0 and 0 <= offset + (self._shift(offset) or 0) - entry_point < _ARM_START_BYTES
+
+
+def table_of(elf: "Elf") -> UnwindTable | None:
+    """None for a processor that is not known here."""
+    machine = MACHINES.get(elf.machine)
+    return UnwindTable(elf, machine) if machine and elf.bits == 8 * machine.word_bytes else None
+
+
+def function_ranges(elf: "Elf", offsets: Iterable[int]) -> list[tuple[int, int]]:
+    """The first offset, and that past the end, of each function that holds one of these."""
+    table = table_of(elf)
+    return sorted({found for offset in offsets if (found := table.range_at(offset))}) if table else []
+
+
+def function_starts(elf: "Elf") -> list[int]:
+    return table.starts() if (table := table_of(elf)) else []
