@@ -68,6 +68,7 @@ class Options(argparse.Namespace):
     daq: str | None
     tool: list[tuple[str, str]]  # each command, and its regular expression or ""
     models: bool
+    region: list[str]
     python_region: list[str]
     annotation_ports: bool
     no_python: bool
@@ -140,6 +141,13 @@ def _pages(text: str) -> int:
     return pages
 
 
+def _region(text: str) -> str:
+    name, at, file = (part.strip() for part in text.partition("@"))
+    if not (name and name.isprintable() and bool(at) == bool(file)):
+        raise ValueError(f"{text!r} is not a function and perhaps its file, as in decode or decode@libcodec.so")
+    return name + at + file
+
+
 def _python_region(text: str) -> str:
     module, _, qualname = (text := text.strip()).partition(":")
     if not (all(map(str.isidentifier, qualname.split("."))) and module.split() == [module]):
@@ -190,6 +198,8 @@ def build_parser() -> Parser:
     add("--tool-regex", metavar="RE", action=_AddTool, dest="tool", help="for the --tool before it: groups are figures")
     add("--daq", metavar="HOST[:PORT]", help="merge power from `pyagent daq` or caiman")
     add("--models", action="store_true", help="time the inferences and layers of the ML runtimes that the program uses")
+    region: dict[str, Any] = {"metavar": "NAME[@FILE]", "type": checked(_region), "default": []}
+    add("--region", **region, action="append", help="each call of this native function is a region")
     python_region: dict[str, Any] = {"metavar": "MODULE:QUALNAME", "type": checked(_python_region), "default": []}
     add("--python-region", **python_region, action="append", help="each call of this Python function is a region")
     add("--annotation-ports", action="store_true", help="also take annotations on TCP ports 8082 and 8083")

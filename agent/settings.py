@@ -41,6 +41,10 @@ class Settings:
             from pyagent.collectors.models.collector import ModelCollector
 
             self._more_collectors.append(functools.partial(ModelCollector, options.models, options.python_region))
+        if options.models or options.region:
+            from pyagent.collectors.probes.collector import ProbeCollector
+
+            self._more_collectors.append(functools.partial(ProbeCollector, options.region, options.models))
         self.container_roots = container_roots(options.pid)
         declared = catalogue.merge(
             *(_load(path, _events) for path in (options.events_xml, *options.append_events_xml) if path)

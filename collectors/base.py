@@ -137,6 +137,8 @@ class Run:
     may_be_joined: bool = False  # so `Collector.recap` may be called
     pids: Sequence[int] = ()  # running processes to attach to
     launched_pid: int | None = None  # forked, and held before its exec until every collector has started
+    command: Sequence[str] = ()  # that it will run
+    working_dir: str = ""  # and where, if not in the agent's
     family: Family = dataclasses.field(default_factory=Family)  # the profiled processes; set before prepare
     perf_cpu_ns: Callable[[], int] | None = None  # their CPU time as perf has it, if perf follows them all
     origin_ns: int = 0  # on the clock of `now_ns`; set between prepare and start

@@ -17,6 +17,9 @@ Cause = Literal[
     "armnn_unplaced_layer_runs",
     "inferences",
     "layer_runs",
+    "probe_hits",
+    "probed_calls_without_an_end",
+    "probes_removed",
     "annotations",
     "annotation_streams_cut",
     "damaged_annotations",
@@ -51,6 +54,7 @@ class Loss(NamedTuple):
 
 _FROM_PROGRAMS = Data.ANNOTATIONS | Data.INFERENCES
 _FEWER_REGIONS = "mark fewer regions, or write to a faster disk"
+_RARER_FUNCTION = "time a function that is called less often"
 _FASTER_DISK = "use a faster disk or network"
 _SLOWER_INFERENCES = "run it on a less loaded board"
 _USE_STREAMLINE = "pyagent does not read these; Streamline does"
@@ -68,6 +72,9 @@ LOSSES: dict[Cause, Loss] = {
     "armnn_unplaced_layer_runs": Loss(Data.INFERENCES),
     "inferences": Loss(Data.INFERENCES, _FASTER_DISK),
     "layer_runs": Loss(Data.INFERENCES, _FASTER_DISK),
+    "probe_hits": Loss(_FROM_PROGRAMS, _RARER_FUNCTION),
+    "probed_calls_without_an_end": Loss(_FROM_PROGRAMS, "time a function that calls it"),
+    "probes_removed": Loss(_FROM_PROGRAMS, _RARER_FUNCTION),
     "annotations": Loss(_FROM_PROGRAMS, _FEWER_REGIONS),
     "annotation_streams_cut": Loss(_FROM_PROGRAMS, _FEWER_REGIONS),
     "damaged_annotations": Loss(_FROM_PROGRAMS),

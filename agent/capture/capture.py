@@ -235,6 +235,7 @@ class Capture:
             self._run.family = Family(self._run.pids, program.reaper_pid) if self._run.pids else program.family
             await program.hold()
             self._run.launched_pid = program.pid
+            self._run.command, self._run.working_dir = self._command.argv, self._command.working_dir
         await asyncio.to_thread(self._collectors.prepare)
         self._send_summary()
         self._usage = UsageMeter(self._run, self._life.program)
