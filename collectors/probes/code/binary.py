@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyagent.apc.symbols.binary.elf import Elf, Section
-from pyagent.apc.symbols.binary.stubs import _DECODERS, _STUB_SECTIONS
+from pyagent.apc.symbols.binary.stubs import stub_slots
 from pyagent.apc.symbols.binary.symbol_table import symbols_in
 from pyagent.apc.symbols.finder import with_debug_files
 
@@ -124,8 +124,7 @@ class Binary:
     @functools.cached_property
     def stubs(self) -> dict[int, int]:
         """The slot that each entry of the PLT jumps through, by the entry's address."""
-        sections = filter(None, map(self.elf.section, _STUB_SECTIONS))
-        return dict(stub for each in sections for stub in _DECODERS[self.elf.machine](self.elf.read(each), each))
+        return stub_slots(self.elf)
 
     def bounds(self, address: int) -> tuple[int, int] | None:
         """Of the function, or the cold part of one, that holds this address."""
