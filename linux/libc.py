@@ -66,7 +66,7 @@ def read_from_process(pid: int, iovecs: bytes, count: int, size: int) -> bytes:
     got = _libc.syscall(
         number, cast("long", pid), ffi.from_buffer(mine), _ONE, ffi.from_buffer(iovecs), cast("long", count), _ZERO
     )
-    return ffi.buffer(into)[: max(got, 0)]
+    return bytes(ffi.buffer(into)[: max(got, 0)])
 
 
 def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:
