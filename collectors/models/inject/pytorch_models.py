@@ -86,6 +86,8 @@ class Models:
         self, module: Any, arguments: Sequence[Any], start_ns: int, end_ns: int, calls: Sequence[Call], is_new: bool
     ) -> None:
         """An inference whose calls were timed. Only now does a lazy module have its weights."""
+        if type(module).__module__.startswith("torch.ao.quantization."):  # an observer, as a model is being quantized
+            return
         # What reparametrizes a layer's weights is a part of that layer.
         parts = [(name, each) for name, each in module.named_modules() if "parametrizations" not in name.split(".")]
         weights = [weight for _, each in parts for weight in _weights(each)]

@@ -38,7 +38,10 @@ class Layers:
 
     def runs(self, events: Sequence[Event], start_us: int, end_us: int) -> list[tuple[int, int, int]]:
         """Of one invocation, from `start_us` to `end_us`. Each is a layer's place, a start and an end."""
-        waiting = collections.deque(event for event in events if event.kind in (NODE, INSIDE_DELEGATE))
+        # An event inside a delegate does not say which one that is.
+        has_only_xnnpack = all(step.delegate in ("", "XNNPACK") for step in self._steps)
+        kinds = (NODE, INSIDE_DELEGATE) if has_only_xnnpack else (NODE,)
+        waiting = collections.deque(event for event in events if event.kind in kinds)
         runs: list[tuple[int, int, int]] = []
         # Without waiting, since a child may have been forked while the lock was held.
         if self._lock.acquire(blocking=False):
@@ -57,7 +60,9 @@ class Layers:
         """Takes the step's events. One that has none lasts from the end of the one before it until the next event."""
         own = waiting.popleft() if waiting and waiting[0].kind == NODE and waiting[0].node == step.node else None
         inner: list[Event] = []
-        while waiting and waiting[0].kind == INSIDE_DELEGATE and not (inner and waiting[0].node <= inner[-1].node):
+        while step.delegate and waiting and waiting[0].kind == INSIDE_DELEGATE:
+            if inner and waiting[0].node <= inner[-1].node:  # each partition counts from 0
+                break
             inner.append(waiting.popleft())
         end_us = waiting[0].start_us if waiting and waiting[0].kind == NODE else last_us
         if own:

@@ -51,7 +51,7 @@ def matched(types: Sequence[str], names: Sequence[str]) -> dict[int, int]:
     landmarks = list(zip(heavy_kinds, heavy_types)) if len(heavy_kinds) == len(heavy_types) else []
     found, borders = dict(landmarks), [(-1, -1), *landmarks, (len(kinds), len(types))]
     for (kind_before, type_before), (kind_after, type_after) in zip(borders, borders[1:]):
-        theirs = ((place, kinds[place]) for place in range(kind_before + 1, kind_after))
+        theirs = ((at, kinds[at]) for at in range(kind_before + 1, kind_after) if kinds[at] not in _HEAVY_KINDS)
         ours = ((place, _KINDS.get(types[place], types[place])) for place in range(type_before + 1, type_after))
         candidates = _by_word(ours)
         for word, places in _by_word(theirs).items():
