@@ -2,7 +2,7 @@
 
 Short functions come and go many times during one read, and to try until nothing moved would favour the long ones. So:
 
-- Frames that lie side by side are taken from one copy, less those that had returned by then and plus those since called.
+- Frames that lie side by side come from one copy, less those that had returned by then, plus those since called.
 - A frame that lies apart, or was called from C, is looked at again until it is in use once more.
 - A call whose two ends were read at different moments is believed only if the caller stood still meanwhile.
 """
@@ -72,10 +72,13 @@ class Walker:
         for _ in range(_DRAWS):
             if not (current := self._current(thread)):
                 return None
+            address = 0
             for _ in range(_GLANCES):
                 self._pages = {}
                 try:
-                    stack, is_whole = self._glance(self._running_frame(thread, current))
+                    if not (address := address or self._running_frame(thread, current)):
+                        return None
+                    stack, is_whole = self._glance(address)
                 except Unreadable:
                     continue
                 if is_whole:
@@ -103,14 +106,17 @@ class Walker:
         cframe = self._reader.read(current, offset + 2 * word)
         frame = int.from_bytes(cframe[offset : offset + word], "little")
         outer = int.from_bytes(cframe[offset + word :], "little")
-        if frame and self._has_entries and outer and number_at(self._reader, outer + offset, word) == frame:
+        if outer and (not frame or self._is_left_over(frame, outer + offset)) and self._current(thread) != current:
             raise Unreadable
         return frame
 
+    def _is_left_over(self, frame: int, outer_at: int) -> bool:
+        if self._has_entries:
+            return number_at(self._reader, outer_at, self._layout.word) == frame
+        return self._copied(frame)[_STATE] >= OWNED_BY_C
+
     def _glance(self, address: int) -> tuple[Stack, bool]:
         """The stack that ends at this frame, and whether all of it is in order."""
-        if not address:
-            return Stack((), 0), True
         frames: list[_Frame] = []
         try:
             has_root = (self._follow_objects if self._layout.minor == 10 else self._follow)(address, frames)
@@ -127,7 +133,13 @@ class Walker:
             is_settled = self._settle(frames, named)
         line, codes = 0, [code for _, _, code in named]
         if named and (running := codes[-1]) is not None:
-            line = self._codes.line_of(running, self._instruction(named[-1][1]))
+            line = self._codes.line_of(running, instruction := self._instruction(named[-1][1]))
+            # A frame that has not started may still hold the caller of the last one to have had its place.
+            is_settled &= (
+                instruction > 0
+                or len(named) < 2
+                or (named[-1][1][_CALLER] == named[-2][0] and named[-2][1][_STATE] != OWNED_BY_GENERATOR)
+            )
         if not self._codes.still_hold([code for code in set(codes) if code]):
             raise Unreadable
         functions = [UNREADABLE if code is None else code.function for code in codes]
