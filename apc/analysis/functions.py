@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pyagent.apc.analysis.python_frames import PythonFrames
 from pyagent.apc.analysis.schema import Function
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, distinct, sums_by
@@ -56,8 +57,13 @@ class Profile:
         return CallStacks(located.of_sample, *self.names.frames(located))
 
     def blocks(self) -> Iterator[tuple[Samples, CallStacks]]:
-        """Of the samples that are the profile."""
-        return ((samples, self.stacks(samples)) for samples in self._capture.samples(self._capture.profile_keys))
+        """Of the samples that are the profile, with their Python frames."""
+        python = PythonFrames(self._capture, self.names) if self._capture.journal.python.frames else None
+        for samples in self._capture.samples(self._capture.profile_keys):
+            stacks = self.stacks(samples)
+            if python and (mixed := python.mixed_into(samples, stacks.leaves.function, stacks.merged)):
+                stacks = CallStacks(*mixed, stacks.leaves)
+            yield samples, stacks
 
 
 class Tally:

@@ -7,6 +7,7 @@ import numpy as np
 
 from pyagent.apc.analysis import schema
 from pyagent.apc.analysis.functions import CallStacks, Tally
+from pyagent.apc.analysis.python_samples import PythonSamples, python_functions, python_samples
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, numbered, pid_of, sums_by, tid_of, where
 from pyagent.apc.model.calls import CallGroup
@@ -26,6 +27,8 @@ NOT_LOOKED_INTO: schema.Inside = {
     "accelerators": {},
     "samples": None,
     "functions": [],
+    "python_samples": 0,
+    "python_functions": [],
     "other_samples": None,
     "other_functions": [],
     "other_cores_busy": None,
@@ -46,17 +49,24 @@ class Inside:
     def _longest_ns(self) -> int:
         return int(self._group.spans.lengths_ns.max(initial=0))
 
-    def add(self, samples: Samples, stacks: CallStacks) -> None:
+    def _whose(self, samples: Samples | PythonSamples) -> tuple[Mask, Mask] | None:
+        """Which are its own, and which are of its process. None if no call is near them."""
         group, first_ns, last_ns = self._group, int(samples.time_ns.min()), int(samples.time_ns.max())
         near = slice(*np.searchsorted(group.spans.start_ns, [first_ns - self._longest_ns, last_ns + 1]).tolist())
         rows = np.flatnonzero(group.spans.end_ns[near] >= first_ns) + near.start
         if not len(rows):
-            return
+            return None
         spans, task = where(group.spans, rows), group.tasks[group.caller[rows]]
         in_process = _within(spans, pid_of(task), samples.time_ns, pid_of(samples.task))
         is_own = _within(spans, task, samples.time_ns, samples.task)
         if (is_anyones := tid_of(task) == 0).any():
             is_own |= _within(where(spans, is_anyones), pid_of(task[is_anyones]), samples.time_ns, pid_of(samples.task))
+        return is_own, in_process
+
+    def add(self, samples: Samples, stacks: CallStacks) -> None:
+        if (whose := self._whose(samples)) is None:
+            return
+        is_own, in_process = whose
         self._own.add(stacks, is_own)
         self._others.add(stacks, in_process & ~is_own)
         tids, which = numbered(tid_of(samples.task[is_own]))
@@ -70,6 +80,10 @@ class Inside:
         inside["samples"], inside["other_samples"] = self._own.samples, self._others.samples
         inside["functions"] = self._own.functions(symbols)[:_FUNCTIONS_SHOWN]
         inside["other_functions"] = self._others.functions(symbols)[:_FUNCTIONS_SHOWN]
+        if len((python := python_samples(capture)).frame) and (whose := self._whose(python)):
+            python = where(python, whose[0])
+            inside["python_samples"] = len(python.frame)
+            inside["python_functions"] = python_functions(capture.journal.python, python)[:_FUNCTIONS_SHOWN]
         inside["accelerators"] = {
             counter.name: integral(capture.stretches(key), open_spans).mean
             for key, counter in capture.counters.items()

@@ -99,6 +99,13 @@ class Function(TypedDict):
     total: int
 
 
+class PythonFunction(TypedDict):
+    name: str
+    file: str
+    self: int
+    total: int
+
+
 class Line(TypedDict):
     file: str
     line: int
@@ -150,6 +157,8 @@ class Inside(TypedDict):
     accelerators: dict[str, float | None]
     samples: int | None
     functions: list[Function]
+    python_samples: int
+    python_functions: list[PythonFunction]
     other_samples: int | None
     other_functions: list[Function]
     other_cores_busy: float | None
@@ -247,6 +256,8 @@ class Summary(_WhenAskedFor):
     power_total: PowerTotal | None
     functions: list[Function]
     inlined_functions: list[Function]
+    python_samples: int
+    python_functions: list[PythonFunction]
     lines: list[Line]
     switch_functions: list[Function]
     threads: list[Thread]

@@ -7,6 +7,7 @@ from pyagent.apc.analysis.counters import counter_summaries
 from pyagent.apc.analysis.functions import Profile, Tally
 from pyagent.apc.analysis.lines import LineTally, hottest_lines, notes_on_names
 from pyagent.apc.analysis.networks.unseen import unseen_runtimes
+from pyagent.apc.analysis.python_samples import python_functions, python_lines, python_samples
 from pyagent.apc.analysis.threads import CpuUse
 from pyagent.apc.analysis.work import Work, unfinished_calls
 from pyagent.apc.decode.columns import pid_of, tid_of, where
@@ -36,7 +37,8 @@ def summarise(
     if unverified := ", ".join(profile.unverified_files):
         warnings.append(f"the capture has no build id to check these files against: {unverified}")
     warnings += notes_on_names(functions, profile.names)
-    part = _part(capture)
+    part, python = _part(capture), python_samples(capture)
+    samples_per_cpu_s = captured.sample_rate_hz if facts.timer_keys else running.samples / (followed_s or 1)
     return {
         "duration_s": (capture.end_ns - capture.start_ns) / 1e9,
         "part": part,
@@ -77,7 +79,9 @@ def summarise(
         "power_total": board.power_total(capture, counters),
         "functions": functions,
         "inlined_functions": lines.inlined_functions(functions),
-        "lines": hottest_lines(lines.lines()),
+        "python_samples": len(python.frame),
+        "python_functions": python_functions(journal.python, python),
+        "lines": hottest_lines(lines.lines(), python_lines(journal.python, python, samples_per_cpu_s)),
         "switch_functions": leaving.functions(profile.symbols),
         "threads": threads,
         "processes": cpu.processes(),

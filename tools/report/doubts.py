@@ -15,6 +15,8 @@ _MADE_FROM = {
     "samples": Data.SAMPLES,
     "functions": Data.SAMPLES,
     "inlined_functions": Data.SAMPLES,
+    "python_samples": Data.SAMPLES,
+    "python_functions": Data.SAMPLES,
     "lines": Data.SAMPLES,
     "callers": Data.SAMPLES,
     "other_samples": Data.SAMPLES,

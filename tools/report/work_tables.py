@@ -9,6 +9,7 @@ from pyagent.terminal.units import in_units
 from pyagent.tools.report import energy_tables, layer_tables
 from pyagent.tools.report.function_tables import label_of
 from pyagent.tools.report.layer_tables import longest_networks, network_title
+from pyagent.tools.report.python_tables import hottest_inside
 from pyagent.wire.text import printable
 
 _TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")
@@ -73,7 +74,7 @@ def _inside(label: str, of: Inside) -> Iterator[str]:
         parts = [] if busy is None else [f"{busy:.2f} cores busy"]
     parts += (f"{name} {in_units(load, '%')}" for name, load in of["accelerators"].items() if load is not None)
     # Beside the other threads' many samples, a sleeping thread's few would pass for its work.
-    hottest = _hottest(of["functions"], own) if own >= _WORTH_SHOWING * others else []
+    hottest = [*hottest_inside(of), *_hottest(of["functions"], own)] if own >= _WORTH_SHOWING * others else []
     if parts or hottest or shows_others:
         yield printable(f"{label}: {', '.join(parts)}".strip())
     yield from hottest
