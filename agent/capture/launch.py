@@ -37,11 +37,23 @@ class CommandLine(NamedTuple):
         folders = [""] if "/" in name else os.get_exec_path(inherited.environment)  # type: ignore[arg-type]
         return [os.path.join(folder, name) for folder in folders]
 
+    def warnings(self, inherited: Inherited) -> list[str]:
+        """What can be told beforehand of the Python that it starts."""
+        if not (self.has_models or self.python_regions):
+            return []
+        from pyagent.collectors.models.python_flags import deafening_flag, explain_flag, shebang_of
+
+        shebang = next(map(shebang_of, self._files(inherited)), [])
+        flag = deafening_flag(list(map(os.fsencode, self.argv))) or deafening_flag(shebang)
+        return [explain_flag(flag)] if flag else []
+
+    def _files(self, inherited: Inherited) -> list[str]:
+        return [path for each in self.paths(inherited) if os.path.isfile(path := os.path.join(self.working_dir, each))]
+
     def check(self, inherited: Inherited) -> None:
         """Finds the common mistakes before any client connects."""
         name = self.argv[0]
-        paths = [path for each in self.paths(inherited) if os.path.isfile(path := os.path.join(self.working_dir, each))]
-        if not paths:
+        if not (paths := self._files(inherited)):
             is_here = os.path.isfile(os.path.join(self.working_dir, name))
             raise Failure(
                 f"cannot run {name}: no such program; " + (f"write ./{name}" if is_here else "check its path")

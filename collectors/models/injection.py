@@ -15,7 +15,7 @@ _INJECTED, _ANNOTATE = Path("collectors/models/inject"), Path("tools/annotate.py
 
 class Injection:
     def __init__(self, has_models: bool, regions: Sequence[str], is_for_another_user: bool) -> None:
-        self._variables = {MODELS_VARIABLE: "1" * has_models, REGIONS_VARIABLE: " ".join(regions)}
+        self._variables = {MODELS_VARIABLE: "1" * has_models, REGIONS_VARIABLE: " ".join(dict.fromkeys(regions))}
         self._copy = _public_copy() if is_for_another_user and not _is_public() else None
 
     def environment(self, given: Mapping[bytes, bytes]) -> dict[bytes, bytes]:

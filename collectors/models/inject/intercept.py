@@ -42,15 +42,18 @@ def _came_from_a_signal_handler(step: TracebackType | None) -> bool:
     return step is not None
 
 
-def intercept(owner: Any, name: str, before: Before) -> None:
-    """Calls `before` ahead of each call of the method while a capture runs, and afterwards what that returned."""
+def intercept(owner: Any, name: str, before: Before, is_always: bool = False) -> None:
+    """Calls `before` ahead of each call of the method, and afterwards what that returned.
+
+    It does so only while a capture runs, unless `is_always`: for a hook that has something to switch off again.
+    """
     original = getattr(owner, name)
     guard = Guard(f"--models could not follow {getattr(owner, '__name__', owner)}.{name}")
     is_recording, is_finalizing = annotate._is_recording, annotate._is_finalizing
 
     def method(*arguments: Any, **keywords: Any) -> Any:
         after = None
-        if not is_finalizing() and is_recording():
+        if not is_finalizing() and (is_always or is_recording()):
             try:
                 after = before(*arguments, **keywords)
             except Exception as error:

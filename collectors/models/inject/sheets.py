@@ -1,22 +1,10 @@
-"""The way to the agent: `tools/annotate.py`, as a private copy that the program's own `annotate` never meets."""
+"""The way to the agent, which is that of regions."""
 
 from __future__ import annotations
 
-import importlib.util
-import os
-import sys
-from typing import Any
+from . import load
 
-
-def _load() -> Any:
-    root = os.path.abspath(os.path.join(__file__, "..", "..", "..", ".."))
-    spec: Any = importlib.util.spec_from_file_location(f"{__package__}.annotate", f"{root}/tools/annotate.py")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-annotate = _load()
+annotate = load("annotate")
 
 
 def notify(kind: bytes, text: str) -> None:
