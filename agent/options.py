@@ -150,9 +150,10 @@ def _region(text: str) -> str:
 
 def _python_region(text: str) -> str:
     module, _, qualname = (text := text.strip()).partition(":")
+    module = os.path.basename(module).removesuffix(".py") if module.endswith(".py") else module
     if not (all(map(str.isidentifier, qualname.split("."))) and module.split() == [module]):
         raise ValueError(f"{text} is not a module, a colon and a function, as in sklearn.svm:SVC.predict")
-    return text
+    return f"{module}:{qualname}"
 
 
 def _service_name(text: str) -> str:

@@ -145,11 +145,12 @@ class Run:
     end_ns: int = 0  # likewise; set before stop
     stream_ids: Iterator[int] = dataclasses.field(default_factory=itertools.count)  # for external frames
     model_warnings: set[str] = dataclasses.field(default_factory=set)  # those that programs' hooks have given
-    unseen_python_regions: set[str] = dataclasses.field(default_factory=set)  # no process has found these yet
     rings: Sequence[PerfRing] = ()  # set when perf's collector has prepared
     switch_format: bytes = b""  # of sched_switch, if that tells of context switches in them
     on_maps: Callable[[int, bytes], None] = lambda pid, maps: None  # on a worker thread, of one that already runs
     on_early_look: Callable[[], None] = lambda: None  # a few times before the first flush, as the agent is awake anyway
+    # Each `--python-region` that has had no call: why it is not marked, "" if it is, None if its module is unseen.
+    unseen_python_regions: dict[str, str | None] = dataclasses.field(default_factory=dict)
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
 

@@ -326,7 +326,7 @@ _SHEET_BYTES, _LINES_AT, _LOSSES_AT = 1 << 20, 512, 256
 _LOSS_COUNT, _LOSS_COUNTS = struct.Struct("<Q"), 32
 _MOST_UNANSWERED_SHEETS = 24
 _ANSWER, _OFFER, _DISTRUST = struct.Struct("<16sc7xq"), struct.Struct("<Bi"), b"?"
-_MFD_CLOEXEC_AND_SEALING, _MAP_FIXED, _MAP_POPULATE, _NS_GET_USERNS = 3, 0x10, 0x8000, 0xB701
+_MFD_CLOEXEC_AND_SEALING, _MAP_FIXED, _MAP_POPULATE, _NS_GET_USERNS, _UL_GETFSIZE = 3, 0x10, 0x8000, 0xB701, 1
 
 
 class _Agent(NamedTuple):
@@ -343,15 +343,15 @@ class _Sheet:
 
     def __init__(self, connections: dict[int, _socket.socket], before: _Sheet | None) -> None:
         import ctypes  # `mmap` alone would keep a descriptor, and close that number later whoever has it by then
-        import resource
 
-        if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < _SHEET_BYTES:  # the kernel would send SIGXFSZ
+        libc = ctypes.CDLL(None)
+        libc.ulimit.restype = ctypes.c_long  # and not `resource`, which may be the name of a module of the program's
+        if 0 <= libc.ulimit(_UL_GETFSIZE) * 512 < _SHEET_BYTES:  # the kernel would send SIGXFSZ
             raise MemoryError
         self.slots = list(connections)
         self.is_stuck = False
         self.unanswered_before: int = before.unanswered if before else 0
         self._memory = memory = mmap.mmap(-1, _SHEET_BYTES)
-        libc = ctypes.CDLL(None)
         if (fd := libc.memfd_create(b"pyagent-annotations", _MFD_CLOEXEC_AND_SEALING)) < 0:
             raise MemoryError
         try:

@@ -231,6 +231,9 @@ class Capture:
         if self._command is None:
             self._run.family = Family(self._run.pids)
         else:
+            for text in self._command.warnings(self._inherited):
+                self._run.model_warnings.add(text)
+                self._outbox.warn(text)
             self._life.program = program = Program(self._command, self._inherited)
             self._run.family = Family(self._run.pids, program.reaper_pid) if self._run.pids else program.family
             await program.hold()

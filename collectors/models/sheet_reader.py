@@ -8,7 +8,7 @@ from pyagent.wire.programs.models import MOST_NETWORKS, Description, Layer
 from pyagent.wire.programs.models_lines import Inferences, Said, take_model_lines
 from pyagent.wire.text import printable
 
-_MOST_REMARKS, _MOST_WARNINGS = 16, 32  # of a network, and of a capture
+_MOST_WARNINGS = 32  # of a capture
 
 
 @dataclasses.dataclass
@@ -35,8 +35,16 @@ class ModelReader:
 
     def take(self, lines: bytes) -> bytes:
         """Returns the lines that are not about models."""
-        others, said = take_model_lines(lines)
-        output = self._run.output
+        if lines.startswith(b"N") or b"\nN" in lines:
+            lines, said = take_model_lines(lines)
+            self._pass_on(said)
+        for target, cause in list(self._run.unseen_python_regions.items()):
+            if cause == "" and f" {target.partition(':')[2]}\n".encode() in lines:
+                del self._run.unseen_python_regions[target]
+        return lines
+
+    def _pass_on(self, said: Said) -> None:
+        output, unseen = self._run.output, self._run.unseen_python_regions
         self._learn(said)
         for key, inferences in said.inferences.items():
             if self._stream and key in self._networks:
@@ -52,10 +60,11 @@ class ModelReader:
             if text not in self._run.model_warnings and len(self._run.model_warnings) < _MOST_WARNINGS:
                 self._run.model_warnings.add(text)
                 output.warn(printable(text))
-        self._run.unseen_python_regions.difference_update(said.found)
+        for target, _, cause in (text.partition(" ") for text in said.found):
+            if unseen.get(target, "") != "":
+                unseen[target] = cause
         if said.damaged:
             output.count_lost("damaged_annotations", said.damaged)
-        return others
 
     def _learn(self, said: Said) -> None:
         changed = set()
@@ -67,9 +76,9 @@ class ModelReader:
             if network := self._networks.get(key):
                 network.layers[place] = layer
                 changed.add(key)
-        for key, text in said.remarks:
-            if (network := self._networks.get(key)) and text not in network.remarks:
-                network.remarks = [*network.remarks, text][:_MOST_REMARKS]
+        for key, remarks in said.remarks:
+            if network := self._networks.get(key):
+                network.remarks = remarks
                 changed.add(key)
         for network in sorted((self._networks[key] for key in changed), key=lambda each: each.number):
             self._stream = self._stream or ModelStream(self._run, self._pid)

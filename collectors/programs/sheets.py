@@ -108,10 +108,11 @@ class SheetWriter:
 
     def _send(self, lines: bytes) -> None:
         self._thread_ids.learn(self._own_pid)
-        if lines.startswith(b"N") or b"\nN" in lines:
+        if self._models is None and (lines.startswith(b"N") or b"\nN" in lines):
             from pyagent.collectors.models.sheet_reader import ModelReader
 
-            self._models = self._models or ModelReader(self._run, self._pid)
+            self._models = ModelReader(self._run, self._pid)
+        if self._models:
             lines = self._models.take(lines)
         translated = self._translator.translate(lines_until(lines, self._run.end_ns) if self._run.end_ns else lines)
         if translated.definitions:

@@ -13,7 +13,7 @@ _NUMBER, _TEXT = rb"\d{1,18}", rb"[^\n\xfe\0]{0,1024}"
 _ANY = re.compile(rb"\nN.*")
 _NETWORK = re.compile(rb"\nND(%b) (%b)\xfe(%b)\xfe(%b)\xfe(%b)(?=\n)" % (_NUMBER, *[_TEXT] * 4))
 _LAYER = re.compile(rb"\nNL(%b) (\d{1,5})((?: \d{1,5})*)\xfe(%b)\xfe(%b)\xfe(%b)(?=\n)" % (_NUMBER, *[_TEXT] * 3))
-_REMARK = re.compile(rb"\nNR(%b) (%b)(?=\n)" % (_NUMBER, _TEXT))
+_REMARKS = re.compile(rb"\nNR(%b) (%b(?:\xfe%b){0,15})(?=\n)" % (_NUMBER, _TEXT, _TEXT))
 _INFERENCE = re.compile(rb"\nNI(%b) (\d{1,7}) (%b) (%b)(?=\n)" % (_NUMBER, _NUMBER, _NUMBER))
 _RUNS = re.compile(rb"\nNT(%b) (%b) (%b)((?: \d{1,5} %b %b)+)(?=\n)" % ((_NUMBER,) * 5))
 _NOTICE = re.compile(rb"\nN([WF])0 (%b)(?=\n)" % _TEXT)
@@ -35,11 +35,11 @@ class Inferences(NamedTuple):
 class Said(NamedTuple):
     networks: list[tuple[int, Description]]  # without their layers and remarks
     layers: list[tuple[int, int, Layer]]  # each behind its network and its place
-    remarks: list[tuple[int, str]]
+    remarks: list[tuple[int, list[str]]]  # all that hold for a network
     inferences: dict[int, Inferences]  # by network
     timed: list[TimedInference]
     warnings: list[str]
-    found: list[str]  # the `--python-region` names that were found
+    found: list[str]  # each a `--python-region` and, if it could not be marked, a space and why
     damaged: int
 
 
@@ -56,7 +56,7 @@ def take_model_lines(lines: bytes) -> tuple[bytes, Said]:
         for key, place, inputs, name, kind, backend in _LAYER.findall(lines)
         if int(place) < MOST_LAYERS
     ]
-    remarks = [(int(key), _text(text)) for key, text in _REMARK.findall(lines)]
+    remarks = [(int(key), [*map(_text, filter(None, texts.split(b"\xfe")))]) for key, texts in _REMARKS.findall(lines)]
     inferences: dict[int, Inferences] = {}
     for key, tid, start_ns, end_ns in _INFERENCE.findall(lines):
         of_network = inferences.get(int(key)) or inferences.setdefault(int(key), Inferences([], [], []))

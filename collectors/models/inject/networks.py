@@ -11,7 +11,8 @@ from .sheets import annotate
 now_ns: Callable[[], int] = annotate._now_ns  # the clock of all times here: CLOCK_MONOTONIC_RAW
 
 MOST_LAYERS = 1 << 16
-_RUNS_ON_A_LINE, _MOST_INPUTS = 500, 1000  # so that a line is far shorter than what the agent reads at a time
+# With these, a line is far shorter than what the agent reads at a time.
+_RUNS_ON_A_LINE, _MOST_INPUTS, _MOST_REMARKS = 500, 1000, 16
 
 
 class Layer(NamedTuple):
@@ -37,7 +38,8 @@ class Network:
         self._runs = self._next_timed_run = 0
         self._remarks: list[str] = []
         self._id = now_ns()  # unlike a count, it stays unique across an exec
-        self._told: object = None  # the sheet that has the description
+        self._told: object = None  # the process and the captures that the description was last written for
+        self._agents_then: object = None  # the agents, as of the last time that `_told` was checked
 
     def describe(self, layers: Iterable[Layer]) -> None:
         """In the order of execution. It may be called again, but a layer that has had runs has to keep its place."""
@@ -64,6 +66,12 @@ class Network:
             self._remarks.append(sentence)
             self._tell_again()
 
+    def withdraw(self, sentence: str) -> None:
+        """A remark that no longer holds."""
+        if sentence in self._remarks:
+            self._remarks.remove(sentence)
+            self._tell_again()
+
     def inference(self, start_ns: int, end_ns: int) -> None:
         """On the thread that asked for it."""
         if self._is_heard():
@@ -77,18 +85,20 @@ class Network:
                 annotate._write(b"NT%d %d %d%b\n" % (self._id, start_ns, end_ns, fields))
 
     def _tell_again(self) -> None:
-        was_told, self._told = self._told is not None, None
+        was_told, self._told, self._agents_then = self._told is not None, None, None
         if was_told:
             self._is_heard()
 
     def _is_heard(self) -> bool:
-        """Another sheet may mean another process or another agent, so it gets the description too."""
         if not annotate._is_recording():
             return False
-        if self._told is not annotate._link:
-            for line in self._description():
-                annotate._write(line)
-            self._told = annotate._link
+        if self._agents_then is not (agents := annotate._agents):  # which is replaced 20 times a second
+            audience = annotate._pid, {each.beacon for each in agents.values()}
+            if audience != self._told:
+                for line in self._description():
+                    annotate._write(line)
+            is_lost = audience != self._told and getattr(annotate._link, "is_stuck", True)
+            self._told, self._agents_then = () if is_lost else audience, agents
         return True
 
     def _description(self) -> Iterator[bytes]:
@@ -96,8 +106,7 @@ class Network:
         for place, layer in enumerate(self.layers):
             inputs = b"".join(b" %d" % each for each in layer.inputs[:_MOST_INPUTS] if 0 <= each < MOST_LAYERS)
             yield b"NL%d %d%b\xfe%b\n" % (self._id, place, inputs, _fields(layer.name, layer.type, layer.backend))
-        for sentence in self._remarks:
-            yield b"NR%d %b\n" % (self._id, _fields(sentence))
+        yield b"NR%d %b\n" % (self._id, _fields(*self._remarks[:_MOST_REMARKS]))
 
 
 def _fields(*texts: str) -> bytes:
