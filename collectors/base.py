@@ -119,6 +119,8 @@ class Sampling(NamedTuple):
     inherit: str  # "yes", "no" or "poll"
     ring_pages: int | None
     python: bool = False
+    explains_waits: bool = False  # the stacks at switches may reach into the kernel
+    expects_calls: bool = False  # regions or inferences were asked for
 
 
 class PerfRing(Protocol):
@@ -151,6 +153,7 @@ class Run:
     on_early_look: Callable[[], None] = lambda: None  # a few times before the first flush, as the agent is awake anyway
     # Each `--python-region` that has had no call: why it is not marked, "" if it is, None if its module is unseen.
     unseen_python_regions: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    on_calls: Callable[[], None] = lambda: None  # a program has begun to send regions or inferences
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
 

@@ -38,6 +38,12 @@ def _are_numbers(numbers: Any) -> bool:
     return isinstance(numbers, list) and {*map(type, numbers)} <= {int}
 
 
+def _are_functions(functions: Any) -> bool:
+    return isinstance(functions, list) and all(
+        read_offset(start) < read_offset(end) and isinstance(name, str) for start, end, name in functions
+    )
+
+
 def _are_layers(layers: Any) -> bool:
     return isinstance(layers, list) and all(
         _are_texts([name, kind, backend]) and all(map(_is_count, inputs)) for name, kind, backend, inputs in layers
@@ -149,6 +155,13 @@ class PythonStacks(TypedDict):
     samples: Annotated[list[int], _are_numbers]  # time since the note's previous sample, process, thread, frame
 
 
+class Landmarks(TypedDict):
+    """Where the kernel has the functions that tell what a thread waits for."""
+
+    type: Literal["landmarks"]
+    functions: Annotated[list[tuple[int, int, str]], _are_functions]  # first address, address past the end, name
+
+
 class Launched(TypedDict):
     type: Literal["launched"]
     time_ns: Time
@@ -227,7 +240,7 @@ class FunctionNames(TypedDict):
 _OfTheCapture = Begin | Joined | Launched | Usage | AppExit | EndedEarly | Stopped | End
 _OfItsData = WarningNote | GapStart | GapEnd | Lost | StreamOpened | ThreadId | NetworkNote | DaqClock | FunctionNames
 _OfAMeter = MeterStarted | MeterReady | MeterMissed | Clock
-Note = Hello | Addresses | PythonStacks | _OfTheCapture | _OfItsData | _OfAMeter
+Note = Hello | Addresses | Landmarks | PythonStacks | _OfTheCapture | _OfItsData | _OfAMeter
 
 
 class CodeFile(NamedTuple):

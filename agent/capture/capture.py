@@ -82,8 +82,11 @@ class Capture:
             inherit=options.inherit or "yes",
             ring_pages=options.mmap_pages,
             python=not options.no_python,
+            explains_waits=session.exclude_kernel is not True,
+            expects_calls=bool(options.models or options.python_region or options.region),
         )
         self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined=not options.output)
+        self._outbox.on_stream = lambda: self._run.on_calls()
         self._collectors = Collectors(self._run, selection.by_collector)
         self._life = Life(self._run, session, self._note_early_end)
         self._usage = UsageMeter(self._run, None)

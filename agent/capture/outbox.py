@@ -27,6 +27,7 @@ class Outbox:
         self.lost: collections.Counter[str] = collections.Counter()
         self.total_lost = 0
         self.total_bytes = 0
+        self.on_stream: Callable[[], None] = lambda: None  # of a program
         self._queue: collections.deque[tuple[Message, bool]] = collections.deque()
         self._bytes = {False: 0, True: 0}  # by whether droppable
         self._reported: collections.Counter[str] = collections.Counter()
@@ -69,6 +70,8 @@ class Outbox:
             if self._is_dropping:
                 self._held_gap_ends[note["counter"]] = note
                 return
+        elif note["type"] == "stream":
+            self.on_stream()
         elif note["type"] == "warning" and len(self._warnings) < _MOST_WARNINGS_KEPT:
             self._warnings.append(note)
         self._put(Message(Response.NOTE, notes.encode(note)), droppable=note["type"] in ("gap", "gap_end", "lost"))

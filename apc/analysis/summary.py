@@ -14,6 +14,7 @@ from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.energy.calls import idle_power
 from pyagent.apc.model.capture import Capture
 from pyagent.terminal.units import in_units
+from pyagent.wire.data.frames import WAITS_ATTRIBUTE
 from pyagent.wire.data.perf import LEADER_KEY
 
 _ENOUGH_TO_JUDGE_S, _FEWEST_SAMPLED = 0.2, 0.5
@@ -96,8 +97,9 @@ def summarise(
 def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) -> tuple[Tally, Tally, LineTally]:
     """The one pass over the samples. Returns the profile, where threads left the CPU, and the profile's lines."""
     running, leaving, lines, keys = Tally(), Tally(), LineTally(profile.names), capture.profile_keys
+    switch_keys = () if WAITS_ATTRIBUTE in capture.facts.attributes else (LEADER_KEY,)
     # What other threads did during a region is part of its figures, whichever thread was asked for.
-    for samples in capture.with_selection(capture.selection._replace(tid=None)).samples({*keys, LEADER_KEY}):
+    for samples in capture.with_selection(capture.selection._replace(tid=None)).samples({*keys, *switch_keys}):
         is_wanted, is_profile = capture.selection.has_tasks(samples.task), np.isin(samples.key, list(keys))
         if (at_switch := is_wanted & ~is_profile).any():
             leaving.add(profile.stacks(where(samples, at_switch)), slice(None))

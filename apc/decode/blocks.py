@@ -50,6 +50,7 @@ class Slices(NamedTuple):
     cpu: Words
     task: Words
     ending: Words
+    is_preempted: Mask  # it ends with a switch, and the thread could have gone on
 
 
 class Series(NamedTuple):

@@ -205,8 +205,8 @@ class Decoder:
         facts.last_ns = int(records.time.max(initial=facts.last_ns, where=known))
         self._count_losses(records)
         leader = self._attrs.get(perf.LEADER_KEY)
-        leader_is_tracepoint = leader is not None and leader.type == EventType.TRACEPOINT
-        if slices := self._slice_finder.slices(cpu, records, leader_is_tracepoint, facts.system_wide):
+        switch_fields = self._formats.get(leader.config, {}) if leader and leader.type == EventType.TRACEPOINT else None
+        if slices := self._slice_finder.slices(cpu, records, switch_fields, facts.system_wide):
             self._slices.append(slices)
         self._series.add_group_reads(records, cpu, self._keys_by_id, self._attrs)
         for samples in records.samples:

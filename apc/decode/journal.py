@@ -30,6 +30,7 @@ class Journal:
         self.lost: dict[str, int] = {}  # as the agent counted
         self.meter_clock: list[notes.DaqClock] = []
         self.names: list[notes.FunctionNames] = []
+        self.landmarks: list[notes.Function] = []
         self.python = PythonLog()
         self.stream_pids: dict[int, int] = {}
         self.thread_ids: dict[tuple[int, int], int] = {}  # by process and the thread's own id
@@ -55,6 +56,8 @@ class Journal:
             self.ended_early = self.ended_early or note["cause"]
         elif note["type"] == "python":
             self.python.add(note, self.joined_ns)
+        elif note["type"] == "landmarks":
+            self.landmarks = note["functions"]
         elif note["type"] == "usage":
             self._add_usage(note)
         else:
