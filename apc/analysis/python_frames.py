@@ -24,8 +24,7 @@ from pyagent.wire.programs.python_stacks import NO_FRAME
 
 NOT_SAMPLED = Symbol(None, "[Python, not sampled]")
 
-_SAME_MOMENT_NS = 60_000
-_SAME_STRETCH_NS = 1_500_000  # between two native samples in one library, a thread is taken to have stayed there
+_SAME_MOMENT_NS = 30_000
 _BORROWED_WITHIN_NS = 500_000_000
 _PYTHON_NEAR_NS = 1_000_000_000  # a thread with no Python sample so near is taken to run none
 _NEVER = 1 << 62
@@ -137,10 +136,11 @@ class PythonFrames:
 def _candidates(native: _Native, python: PythonSamples) -> Words:
     """For each native sample, a column of the Python frames that it may have had, filled up with NO_FRAME."""
     steps = (-2, -1, 0, 1)
-    (before, after), distances_ns = _Timeline(native.task, native.time_ns).around(python.task, python.time_ns)
-    stayed = (distances_ns.max(axis=0) <= _SAME_STRETCH_NS) & (native.module[before] == native.module[after])
+    rows, distances_ns = _Timeline(native.task, native.time_ns).around(python.task, python.time_ns, steps)
+    # Between several native samples in one library, a thread is taken to have stayed there.
+    stayed = (distances_ns.max(axis=0) < _NEVER) & (native.module[rows] == native.module[rows[0]]).all(axis=0)
     coincides = distances_ns.min(axis=0) <= _SAME_MOMENT_NS
-    nearest = np.where(distances_ns[0] <= distances_ns[1], before, after)
+    nearest = np.where(distances_ns[1] <= distances_ns[2], rows[1], rows[2])
     if not (is_pair := coincides | stayed).any():
         return np.full((len(steps), len(native.task)), NO_FRAME, np.int64)
     pairs, frame = where(native, nearest[is_pair]), python.frame[is_pair]

@@ -1,7 +1,7 @@
 """Which thread each CPU is running, from the last record in its perf ring. So idle threads cost nothing."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyagent.collectors.base import Run
@@ -12,7 +12,7 @@ _HEADER = struct.Struct("<IHH")  # type, misc, size
 _TASK = struct.Struct("<iiq")  # process, thread, time: side by side in every record
 _TRAILER_BYTES = 32  # of a record that is no sample, from its process on
 _TASK_IN_SAMPLE = 24  # behind the header, the identifier and the address
-_SWITCHES = (Record.SWITCH, Record.SWITCH_CPU_WIDE)
+_SAMPLE, _SWITCHES_AND_EXIT = int(Record.SAMPLE), (Record.SWITCH, Record.SWITCH_CPU_WIDE, Record.EXIT)
 _SWITCH_BYTES = _HEADER.size + _TRAILER_BYTES
 _SWITCH_START = struct.pack("<I", Record.SWITCH)
 _MOST_THREADS_KNOWN = 1 << 14
@@ -23,7 +23,7 @@ class Seen(NamedTuple):
     tid: int
     time_ns: int
     has_left: bool = False  # the CPU, at that time
-    is_sample: bool = False
+    sampled_ns: int = 0  # when perf last sampled it there, if that is known
 
 
 class _Tracepoint(NamedTuple):
@@ -52,43 +52,55 @@ class Cpus:
         """Those that run, and those that have left their CPU since `due_ns`, as one does to make room for the agent."""
         left = []
         for ring, records in enumerate(gained):
-            if records and (last := self._last_in(records)) is not None:
-                seen, following = last
-                if seen.has_left and seen.time_ns >= due_ns:
-                    left.append(seen)
-                if (running := following if seen.has_left else seen) is None:
-                    self._latest.pop(ring, None)
-                else:
-                    self._latest[ring] = running
-        return list({seen.tid: seen for seen in (*left, *self._latest.values())}.values())
+            if not records or (last := next(events := self._backwards(records), None)) is None:
+                continue
+            seen, running = last
+            if seen.has_left and seen.time_ns >= due_ns:
+                before = next(events, last)[0]
+                left.append(seen._replace(sampled_ns=before.sampled_ns * (before.tid == seen.tid)))
+            if running is None:
+                self._latest.pop(ring, None)
+            else:
+                self._latest[ring] = running
+        if not left:
+            return [*self._latest.values()]
+        return [*{seen.tid: seen for seen in (*left, *self._latest.values())}.values()]
 
     def forget(self) -> None:
         self._latest.clear()
 
-    def _last_in(self, records: bytes) -> tuple[Seen, Seen | None] | None:
-        """The last thread to be seen, and if it left, the one that followed."""
-        at = len(records) - _SWITCH_BYTES
+    def _backwards(self, records: bytes) -> Iterator[tuple[Seen, Seen | None]]:
+        """For each record that shows a thread on the CPU: that thread, and the one that runs after it."""
+        end = len(records) - _SWITCH_BYTES
         # A busy ring most often ends in a switch, and need then not be walked.
-        is_switch = at >= 0 and records.startswith(_SWITCH_START, at) and records[at + 6] == _SWITCH_BYTES
-        for word in [at // 8] if is_switch else reversed(perf.record_starts(records)):
-            kind, misc, size = _HEADER.unpack_from(records, at := 8 * word)
-            if kind == Record.SAMPLE:
-                return self._in_sample(records, at, at + size)
-            if kind in _SWITCHES or kind == Record.EXIT:
-                has_left = kind == Record.EXIT or bool(misc & perf.MISC_SWITCH_OUT)
-                return Seen._make((*_TASK.unpack_from(records, at + size - _TRAILER_BYTES), has_left, False)), None
-        return None
+        if end >= 0 and records.startswith(_SWITCH_START, end) and records[end + 6] == _SWITCH_BYTES:
+            yield _in_other(records, end)
+            records = records[:end]
+        for word in reversed(perf.record_starts(records)):
+            kind, _, size = _HEADER.unpack_from(records, at := 8 * word)
+            if kind == _SAMPLE:
+                yield self._in_sample(records, at, at + size)
+            elif kind in _SWITCHES_AND_EXIT:
+                yield _in_other(records, at)
 
-    def _in_sample(self, records: bytes, at: int, end: int) -> tuple[Seen, Seen | None]:
+    def _in_sample(self, records: bytes, at: int, end: int) -> tuple[Seen, Seen]:
         switch = self._tracepoint
-        if switch is None:
-            return Seen._make((*_TASK.unpack_from(records, at + _TASK_IN_SAMPLE), False, True)), None
-        is_switch = records.startswith(switch.payload_start, end - switch.payload_bytes)
-        pid, tid, time_ns = _TASK.unpack_from(records, at + (switch.task_at if is_switch else _TASK_IN_SAMPLE))
-        if len(self._pids) >= _MOST_THREADS_KNOWN:
-            self._pids.clear()
-        self._pids[tid] = pid
-        if not is_switch:
-            return Seen(pid, tid, time_ns, is_sample=True), None
-        (following,) = struct.unpack_from("<i", records, end - switch.payload_bytes + 4 + switch.next_tid_at)
-        return Seen(pid, tid, time_ns, True), Seen(self._pids.get(following, following), following, time_ns)
+        is_switch = switch is not None and records.startswith(switch.payload_start, end - switch.payload_bytes)
+        pid, tid, time_ns = _TASK.unpack_from(
+            records, at + (switch.task_at if switch and is_switch else _TASK_IN_SAMPLE)
+        )
+        if switch is not None:
+            if len(self._pids) >= _MOST_THREADS_KNOWN:
+                self._pids.clear()
+            self._pids[tid] = pid
+            if is_switch:
+                (following,) = struct.unpack_from("<i", records, end - switch.payload_bytes + 4 + switch.next_tid_at)
+                return Seen(pid, tid, time_ns, True), Seen(self._pids.get(following, following), following, time_ns)
+        return (seen := Seen(pid, tid, time_ns, False, time_ns)), seen
+
+
+def _in_other(records: bytes, at: int) -> tuple[Seen, Seen | None]:
+    kind, misc, size = _HEADER.unpack_from(records, at)
+    pid, tid, time_ns = _TASK.unpack_from(records, at + size - _TRAILER_BYTES)
+    seen = Seen(pid, tid, time_ns, kind == Record.EXIT or bool(misc & perf.MISC_SWITCH_OUT))
+    return seen, None if seen.has_left else seen

@@ -45,7 +45,6 @@ class Sampler:
         self._complaints_made = 0
         self._failure: Exception | None = None
         self._is_closing = False
-        self._lateness_ns = 0  # from the timer's firing to a read
         self._timer = Timer()
         self._thread = threading.Thread(target=self._work, name="python stacks", daemon=True)
         self._thread.start()
@@ -117,9 +116,10 @@ class Sampler:
             if stack is not None:
                 self._samples.append(Sample(time_ns - origin_ns, seen.pid, seen.tid, stack))
                 self._taken += 1
-                if seen.is_sample and best_ns == due_ns:
+                if seen.sampled_ns and best_ns == due_ns:
                     half_ns = self._timer_ns // 2
-                    best_ns -= ((time_ns - seen.time_ns + half_ns) % self._timer_ns - half_ns) // 4
+                    best_ns -= ((time_ns - seen.sampled_ns + half_ns) % self._timer_ns - half_ns) // 4
+                    best_ns += min(now_ns() - time_ns, half_ns) * seen.has_left  # its timer waits while we run
         return best_ns
 
     def _open(self, pid: int, token: object) -> PythonProcess | None:
