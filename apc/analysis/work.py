@@ -9,6 +9,7 @@ from pyagent.apc.analysis.functions import CallStacks
 from pyagent.apc.analysis.inside import NOT_LOOKED_INTO, Inside
 from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, whole_s
 from pyagent.apc.analysis.networks.placement import backend_remarks, verdict
+from pyagent.apc.analysis.networks.tokens import token_figures
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import pid_of, tid_of
 from pyagent.apc.decode.facts import Network
@@ -103,6 +104,7 @@ class Work:
                 **inside,
                 "remarks": list(remarks),
                 **self._energies[place],
+                "tokens": token_figures(self._capture, group.network, self._energies[place]),
                 "inferences_with_layers": group.with_layers.count,
                 "layers": layers,
                 "operators": operators(layers, group.with_layers.count),

@@ -13,7 +13,10 @@ _WORTH_A_ROW_PERCENT = 1
 
 def network_title(network: Network) -> str:
     process = f"{network['process']} ({network['pid']})"
-    return f"{network['name']} on {network['runtime']}, in {process}" if network["name"] else process
+    if network["runtime"] == "armnn":  # its networks have no names
+        return process
+    phase = f" ({tokens['phase']})" if (tokens := network["tokens"]) else ""
+    return f"{network['name'] or 'a model'}{phase} on {network['runtime']}, in {process}"
 
 
 def longest_networks(networks: Sequence[Network], top: int) -> list[tuple[int, Network]]:

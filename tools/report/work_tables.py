@@ -10,6 +10,7 @@ from pyagent.tools.report import energy_tables, layer_tables
 from pyagent.tools.report.function_tables import label_of
 from pyagent.tools.report.layer_tables import longest_networks, network_title
 from pyagent.tools.report.python_tables import hottest_inside
+from pyagent.tools.report.token_tables import token_lines
 from pyagent.wire.text import printable
 
 _TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")
@@ -44,7 +45,8 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
 def _networks(networks: Sequence[Network], top: int) -> Iterator[str]:
     for index, network in longest_networks(networks, top):
         row = (f"{index}: {network_title(network)}", f"{network['inferences']:,}", *_times(network))
-        lines = [table(("<Network", "Inferences", *_TIMES), [row]), *_inside("Inside inferences", network)]
+        lines = [table(("<Network", "Inferences", *_TIMES), [row]), *token_lines(network["tokens"])]
+        lines += _inside("Inside inferences", network)
         said = [sentence(network["fallback"])] if network["fallback"] and network["inferences"] else []
         yield "\n".join([*lines, *map(printable, said + network["remarks"])])
         if network["inferences"]:
