@@ -3,6 +3,7 @@
 from typing import Literal, TypedDict
 
 from pyagent.apc.analysis.fallback import Fallback
+from pyagent.apc.analysis.networks.tokens import Tokens
 from pyagent.apc.energy.calls import Energy
 
 Origin = Literal["polled", "meter", "samples", "program"]
@@ -203,6 +204,7 @@ class Network(Timing, Inside, Energy):
     pid: int
     process: str
     inferences: int
+    tokens: Tokens | None
     inferences_with_layers: int
     layers: list[Layer]
     operators: list[Operator]

@@ -98,12 +98,17 @@ def _paired_networks(summary: Summary, baseline: Summary) -> Iterator[tuple[str,
     ours, theirs = summary["networks"], dict(enumerate(baseline["networks"]))
     by_name = collections.defaultdict(list)
     for place, network in reversed(theirs.items()):
-        by_name[network["name"]].append(place)
-    namesakes = [theirs.pop(by_name[each["name"]].pop()) if by_name[each["name"]] else None for each in ours]
+        by_name[_name_and_phase(network)].append(place)
+    namesakes = [theirs.pop(same.pop()) if (same := by_name[_name_and_phase(each)]) else None for each in ours]
     others = iter(theirs.values())
     pairs: list[Pair] = [(each, namesake or next(others, None)) for each, namesake in zip(ours, namesakes, strict=True)]
     for index, pair in enumerate(itertools.chain(pairs, ((None, each) for each in others))):
         yield f"network {index}", pair
+
+
+def _name_and_phase(network: Network) -> tuple[str | None, str | None]:
+    tokens = network.get("tokens")
+    return network["name"], tokens["phase"] if tokens else None
 
 
 def _side_by_side(figures: Figures, baselines: Figures) -> list[Compared]:
@@ -145,6 +150,11 @@ def _of_network(label: str, network: Network | None) -> Figures:
         yield (f"{label} model", ""), network["name"]
         yield (f"{label} inferences", ""), network["inferences"]
         yield from _timed(label, network)
+        if tokens := network.get("tokens"):
+            yield (f"{label} {tokens['phase']} tokens a second", ""), tokens["per_s"]
+            yield (f"{label} time to the first token", "s"), tokens["time_to_first_s"]
+            for rail, joules in tokens["energy_j"].items():
+                yield (f"{label} energy of a token, {rail}", "J"), joules
         backends = dict.fromkeys(filter(None, (layer["backend"] for layer in network["layers"])))
         yield (f"{label} backend", ""), ", ".join(backends)
 
