@@ -22,7 +22,7 @@ MODELS_VARIABLE, REGIONS_VARIABLE = "PYAGENT_MODELS", "PYAGENT_PYTHON_REGIONS"
 
 # By the module after whose import it is attached: the runtime's name, and its hook.
 HOOKS = {
-    "onnxruntime": ("ONNX Runtime", "onnx_runtime"),
+    "onnxruntime": ("ONNX Runtime", "ort"),
     "ai_edge_litert.interpreter": ("LiteRT", "litert"),
     "ai_edge_litert.compiled_model": ("LiteRT", "litert"),
     "tflite_runtime.interpreter": ("tflite_runtime", "litert"),
@@ -45,39 +45,33 @@ def unseen(function: "F") -> "F":
 def start() -> None:
     if os.environ.get(MODELS_VARIABLE):
         for name, (runtime, hook) in HOOKS.items():
-            after_import(name, _deferred(hook, "attach", f"--models could not follow {runtime}"))
-    for target in os.environ.get(REGIONS_VARIABLE, "").split():
-        after_import(
-            name := target.partition(":")[0], _deferred("regions", "mark", f"--python-region {target}", target)
-        )
-        if _may_be_the_script(name):
-            _deferred("script", "watch", f"--python-region {target}")(target)
+            _after_import(name, hook, "attach", f"--models could not follow {runtime}")
+    targets = os.environ.get(REGIONS_VARIABLE, "").split()
+    for target in targets:
+        _after_import(target.partition(":")[0], "regions", "mark", f"--python-region {target}", target)
+    if targets:
+        load("script").watch(targets)
     sys.meta_path.insert(0, _Finder())
 
 
-def after_import(name: str, action: "Callable[[ModuleType], object]") -> None:
+def _after_import(name: str, module: str, function: str, problem: str, *more: str) -> None:
+    def action(imported: "ModuleType") -> None:
+        guarded(module, function, problem, imported, *more)
+
     _waiting.setdefault(name, []).append(action)
     if name in sys.modules and name != "__main__":
         action(sys.modules[name])
 
 
-def _may_be_the_script(module: str) -> bool:
-    first = (getattr(sys, "argv", None) or [""])[0]
-    return module == "__main__" or first in ("-m", "-c") or os.path.basename(first) == f"{module.split('.')[-1]}.py"
-
-
-def _deferred(module: str, function: str, problem: str, *more: str) -> "Callable[[object], None]":
-    """Calls a function of this package, whose faults become warnings of the capture."""
-
-    def call(subject: object) -> None:
-        try:
-            intercept = load("intercept")
-        except (ImportError, OSError):  # the capture has ended, and the agent's copy of these files with it
-            return
-        with intercept.Guard(problem):
-            getattr(load(module), function)(subject, *more)
-
-    return call
+def guarded(module: str, function: str, problem: str, *arguments: object) -> object:
+    """Calls a function of this package. Its faults become warnings of the capture, which begin with `problem`."""
+    try:
+        intercept = load("intercept")
+    except (ImportError, OSError):  # the capture has ended, and the agent's copy of these files with it
+        return None
+    with intercept.Guard(problem):
+        return getattr(load(module), function)(*arguments)
+    return None
 
 
 def load(module: str) -> "Any":
