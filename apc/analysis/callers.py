@@ -16,9 +16,9 @@ from pyagent.wire.errors import Failure
 
 _MOST_SUGGESTIONS = 3
 _OPERATOR = re.compile(r"operator ?(\(\)|\[\]|<=>|->\*?|[-+*/%^&|~!=<>,]{1,3})")
-_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[abi:\w+\]")
-_AFTER_THE_NAME = re.compile(r"( const| volatile| &&?| \[clone [^\]]*\])+$")
-_COMPILERS_COPY = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm)(\.\d+)?)+$")
+_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\{[^{}]* [^{}]*\}::|\[abi:\w+\]")
+_AFTER_THE_NAME = re.compile(r"( const| volatile| &&?)+$")
+_COMPILERS_COPY = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm)(\.\d+)?)+$|( \[clone [^\]]*\])+$")
 
 
 class _Neighbours:
@@ -81,7 +81,7 @@ def _matches(wanted: str, symbols: dict[int, Symbol]) -> list[int]:
         return exact
     bare = {number: _bare(name) for number, name in whole.items()}
     start = wanted.removesuffix("...")  # as a table cuts a long name
-    for fold in (str, str.casefold):
+    for fold in (str, str.casefold) if wanted else ():
         ending = fold(f"::{wanted.removesuffix('()')}"), fold(f"::{wanted}"), fold(f".{wanted}")
         if found := [
             number
@@ -102,7 +102,7 @@ def _bare(name: str) -> str:
         name = f"{name[1 : name.index(' as ')]}::{name.rpartition('>::')[2]}"
     while (shorter := _BRACKETS.sub("", name)) != name:
         name = shorter
-    name = _AFTER_THE_NAME.sub("", _COMPILERS_COPY.sub("", name)).rpartition(" ")[2].strip(":")
+    name = _AFTER_THE_NAME.sub("", _COMPILERS_COPY.sub("", name)).strip().rpartition(" ")[2].strip(":")
     return name.replace("\0", operator[0]) if operator else name
 
 

@@ -54,9 +54,10 @@ def _findings(job: Job, request: Request, deadline: float) -> Findings:
         return Findings(_generated_functions(job, request, roots))
     if (binary := open_mapped(file, job.mapped_unix_ns, roots, job.pid, job.held)) is None:
         return Findings(trouble=why_not_mapped(file, roots))
-    with binary, contextlib.ExitStack() as closing:
+    with binary, contextlib.ExitStack() as closing, contextlib.suppress(Exception):  # it must cost no other's names
         files = with_debug_files(binary, file.path, roots, closing)
         return findings_in(files, binary.code, file.path, job.offsets, Search(roots, deadline))
+    return Findings(trouble="the agent could not make sense of it")
 
 
 def _generated_functions(job: Job, request: Request, roots: Sequence[str]) -> list[notes.Function]:

@@ -3,14 +3,16 @@
 import bisect
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pyagent.apc.symbols import debug_files
 from pyagent.apc.symbols.binary.elf import Elf
-from pyagent.apc.symbols.binary.stubs import stubs_at
+from pyagent.apc.symbols.binary.stubs import jump_distance, stubs_at
 from pyagent.apc.symbols.binary.symbol_table import SymbolTable
 from pyagent.apc.symbols.mapped import DELETED
+from pyagent.apc.unwind.links import links_at
+from pyagent.apc.unwind.table import function_ranges, function_starts
 from pyagent.wire.names import Findings, Segment, Source
 from pyagent.wire.notes import Function
 
@@ -46,13 +48,17 @@ def findings_in(
             functions += layout.placed(stubs_at(binary, symbols, layout.addresses(left)))
     if left := outside(functions, offsets):
         labels = layout.placed(symbols.labels_before(layout.addresses(left)))
-        functions += labels
+        functions += _up_to_the_next_function(labels, binary) if binary and labels else labels
+    if binary and (left := outside(functions, offsets)):
+        unnamed = function_ranges(binary, left)
+        if path.startswith("[vdso"):
+            functions += _bodies_of_jumps(binary, layout, symbols, unnamed)
     sources, trouble = _sources(files, addresses, search)
     return Findings(
         functions,
         unnamed,
         [(offset, source) for address, source in sources if (offset := layout.offset(address)) is not None],
-        (),
+        links_at(binary, path, offsets) if binary else (),
         files[0].build_id,
         code,
         source_trouble=trouble,
@@ -87,6 +93,25 @@ def outside(functions: Iterable[Function], offsets: Sequence[int]) -> list[int]:
         left += offsets[done : bisect.bisect_left(offsets, start)]
         done = max(done, bisect.bisect_left(offsets, end))
     return [*left, *offsets[done:]]
+
+
+def _up_to_the_next_function(labels: Sequence[Function], binary: Elf) -> Iterator[Function]:
+    """In a stripped file, what follows a label may be functions that only the unwind table knows."""
+    starts = function_starts(binary)
+    for start, end, name in labels:
+        following = bisect.bisect_right(starts, start)
+        yield start, min([end, *starts[following : following + 1]]), name
+
+
+def _bodies_of_jumps(
+    binary: Elf, layout: _Layout, symbols: SymbolTable, unnamed: Sequence[tuple[int, int]]
+) -> Iterator[Function]:
+    """Some kernels' vDSO exports only a jump to the function that does the work, and that has no symbol."""
+    ends = dict(unnamed)
+    for start, end, name in layout.placed(symbols.functions_at(layout.addresses(function_starts(binary)))):
+        distance = jump_distance(binary.machine, binary.read_at(start, min(end - start, _LONGEST_JUMP_BYTES + 1)))
+        if distance is not None and start + distance in ends:
+            yield start + distance, ends.pop(start + distance), name
 
 
 def _sources(files: Sequence[Elf], addresses: Sequence[int], search: Search) -> tuple[list[tuple[int, Source]], str]:

@@ -121,7 +121,7 @@ class Names:
     def links(self, file: CodeFile) -> Sequence[tuple[int, int]]:
         """What the file's unwind table says of its sampled offsets."""
         findings = self._of(file).findings
-        return findings.links
+        return findings.links if findings.code or file not in self._stored else self.host.links(file)
 
     def findings_by_module(self) -> Iterator[tuple[str, Findings]]:
         """Of the files that have been met."""

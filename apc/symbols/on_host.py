@@ -59,6 +59,15 @@ class HostSearch:
             search = Search(_HERE, further_paths=self._paths_of_shared_data)
             return findings_in(files, code, file.path, self._sampled_offsets.get(file, []), search)
 
+    def links(self, file: CodeFile) -> Sequence[tuple[int, int]]:
+        """For a capture that has names but is too old to have these."""
+        if (binary := self._local_binary(file)) is None:
+            return ()
+        from pyagent.apc.unwind.links import links_at
+
+        with binary:
+            return links_at(binary, file.path, self._sampled_offsets.get(file, []))
+
     @property
     def _is_the_board(self) -> bool:
         return self._capture.facts.host == socket.gethostname()

@@ -133,9 +133,9 @@ def test_a_file_replaced_during_the_capture_gives_no_names(root, build, work):
 def test_names_for_a_stripped_program_come_from_a_symbols_folder(root, build, work, keep):
     os.makedirs("symbols/deep")
     subprocess.run(["strip", work, "-o", "program"], check=True)
-    assert capture("--app", "./program", "burn", 150)["functions"][0]["name"] is None
+    assert (unnamed := capture("--app", "./program", "burn", 150)["functions"][0]["name"]).startswith("program+0x")
     shutil.copy(build("rebuilt", "-DBURN=impostor"), "symbols/program")
-    assert report("x.apc", "--symbols", "symbols")["functions"][0]["name"] is None
+    assert report("x.apc", "--symbols", "symbols")["functions"][0]["name"] == unnamed
     subprocess.run(["objcopy", *keep, work, "symbols/deep/program" + ".debug" * len(keep)], check=True)
     assert share(report("x.apc", "--symbols", "symbols"), "burn") > 0.8
 
