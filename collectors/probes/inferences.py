@@ -41,80 +41,16 @@ class _Inference:
         return "" if not self.tokens else "prompt" if self.tokens > 1 else "generation"
 
 
-class _Process:
+class _Networks:
+    """Those of one process."""
+
     def __init__(self, run: Run, pid: int, processes: Processes) -> None:
         self._run, self._pid, self._processes = run, pid, processes
         self.stream: ModelStream | None = None
-        self._models: dict[int, _Model] = {}  # by handle
-        self._numbers: dict[tuple[_Model, str], int] = {}  # of the networks, each a model in a phase
-        self._serial = 0
-        self._begun: dict[int, int] = {}  # by thread, the handle whose runs there make one inference
-        self._held: dict[int, _Inference] = {}  # each may still grow. By handle, or by minus its thread
+        self._numbers: dict[tuple[_Model, str], int] = {}  # each network is a model in a phase
         self._waiting: dict[tuple[int, int], list[tuple[int, int, int]]] = collections.defaultdict(list)
 
-    def began(self, call: Call) -> None:
-        _, _, tid, _, _, _, handle, value = call.hit
-        act, runtime = call.function.act, call.function.subject.runtime
-        assert runtime is not None
-        if act is Act.FREE:
-            self._release(handle)
-            self._models.pop(handle, None)
-        elif act is Act.LOAD and isinstance(value, bytes):
-            self._name(handle, _Model(runtime.name, os.fsdecode(value)))
-        elif act is Act.BEGIN:
-            self._release(-tid)
-            self._begun[tid] = handle
-
-    def ended(self, call: Call, end_ns: int, result: int) -> None:
-        start_ns, _, tid, _, _, _, handle, value = call.hit
-        act, runtime = call.function.act, call.function.subject.runtime
-        assert runtime is not None
-        if isinstance(value, bytes):
-            self._name(result, _Model(runtime.name, os.fsdecode(value)))
-        elif act is Act.DERIVE and handle in self._models:
-            self._name(result, self._models[handle])
-        elif act is Act.WAIT and (held := self._held.get(handle)):
-            # Where nothing was left to wait for, the time in between was the program's own.
-            if end_ns - start_ns >= min(start_ns - held.end_ns, _LONG_WAIT_NS):
-                held.end_ns = end_ns
-            self._release(handle)
-        elif act is Act.RUN:
-            self._add_run(runtime, handle, tid, start_ns, end_ns, 0)
-        elif act is Act.RUN_TOKENS and not signed(result, 32) and (tokens := signed(value, 32)) > 0:
-            self._add_run(runtime, handle, tid, start_ns, end_ns, tokens)
-
-    def _add_run(self, runtime: Runtime, handle: int, tid: int, start_ns: int, end_ns: int, tokens: int) -> None:
-        acts, key = runtime.functions.values(), handle
-        is_part = Act.BEGIN in acts and tid in self._begun
-        if Act.BEGIN in acts:  # its own handle lives for one inference only
-            handle, key = self._begun.get(tid, 0), -tid
-        held = self._held.get(key)
-        if held and (is_part or (held.tokens > 1 and start_ns - held.end_ns < _PROMPT_GAP_NS and tokens > 1)):
-            held.end_ns, held.tokens = end_ns, held.tokens + tokens
-            return
-        self._release(key)
-        if handle not in self._models:
-            self._name(handle, self._guess(runtime))
-        self._held[key] = _Inference(self._models[handle], tid, start_ns, end_ns, tokens)
-        if not (is_part or Act.WAIT in acts) or len(self._held) > _MOST_HANDLES:
-            self._release(key)
-
-    def _name(self, handle: int, model: _Model) -> None:
-        if len(self._models) >= _MOST_HANDLES:
-            del self._models[next(iter(self._models))]
-        self._models[handle] = model
-
-    def _guess(self, runtime: Runtime) -> _Model:
-        """Of one that was opened unseen. If the process has mapped a single model, it is that."""
-        lines = os.fsdecode(read_bytes(f"{folder_of(self._pid)}/maps")).splitlines() if runtime.suffix else []
-        if len(paths := {line[line.find("/") :] for line in lines if line.endswith(runtime.suffix)}) == 1:
-            return _Model(runtime.name, paths.pop())
-        self._serial += 1
-        return _Model(runtime.name, "", self._serial)
-
-    def _release(self, key: int) -> None:
-        if (inference := self._held.pop(key, None)) is None:
-            return
+    def add(self, inference: _Inference) -> None:
         model, phase, remarks = inference.model, inference.phase, []
         if (model, phase) not in self._numbers and len(self._numbers) >= _MOST_MODELS:
             model = _Model(model.runtime, "")
@@ -133,31 +69,119 @@ class _Process:
             self.stream.inferences(number, tids, starts_ns, ends_ns, tokens)
 
     def close(self) -> None:
-        for key in list(self._held):
-            self._release(key)
         self.flush()
         if self.stream:
             self.stream.close()
 
 
+class _Handles:
+    """What one process does with one runtime."""
+
+    def __init__(self, runtime: Runtime, pid: int, networks: _Networks) -> None:
+        self._runtime, self._pid, self._networks = runtime, pid, networks
+        self._models: dict[int, _Model] = {}  # by handle
+        self._serial = 0
+        self._begun: dict[int, int] = {}  # by thread, the handle whose runs there make one inference
+        self._held: dict[int, _Inference] = {}  # each may still grow. By handle, or by minus its thread
+
+    def began(self, call: Call) -> None:
+        _, _, tid, _, _, _, handle, value = call.hit
+        act = call.function.act
+        if act is Act.FREE:
+            self._release(handle)
+            self._models.pop(handle, None)
+        elif act is Act.LOAD and isinstance(value, bytes):
+            self._name(handle, _Model(self._runtime.name, os.fsdecode(value)))
+        elif act is Act.BEGIN:
+            self._release(-tid)
+            self._begun[tid] = handle
+
+    def ended(self, call: Call, end_ns: int, result: int) -> None:
+        start_ns, _, tid, _, _, _, handle, value = call.hit
+        act = call.function.act
+        if isinstance(value, bytes):
+            self._name(result, _Model(self._runtime.name, os.fsdecode(value)))
+        elif act is Act.DERIVE and handle in self._models:
+            self._name(result, self._models[handle])
+        elif act is Act.WAIT and (held := self._held.get(handle)):
+            # Where nothing was left to wait for, the time in between was the program's own.
+            if end_ns - start_ns >= min(start_ns - held.end_ns, _LONG_WAIT_NS):
+                held.end_ns = end_ns
+            self._release(handle)
+        elif act is Act.RUN:
+            self._add_run(handle, tid, start_ns, end_ns, 0)
+        elif act is Act.RUN_TOKENS and not signed(result, 32) and (tokens := signed(value, 32)) > 0:
+            self._add_run(handle, tid, start_ns, end_ns, tokens)
+
+    def _add_run(self, handle: int, tid: int, start_ns: int, end_ns: int, tokens: int) -> None:
+        acts, key = self._runtime.functions.values(), handle
+        is_part = Act.BEGIN in acts and tid in self._begun
+        if Act.BEGIN in acts:  # its own handle lives for one inference only
+            handle, key = self._begun.get(tid, 0), -tid
+        held = self._held.get(key)
+        if held and (is_part or (held.tokens > 1 and start_ns - held.end_ns < _PROMPT_GAP_NS and tokens > 1)):
+            held.end_ns, held.tokens = end_ns, held.tokens + tokens
+            return
+        self._release(key)
+        if handle not in self._models:
+            self._name(handle, self._guess())
+        self._held[key] = _Inference(self._models[handle], tid, start_ns, end_ns, tokens)
+        if not (is_part or Act.WAIT in acts) or len(self._held) > _MOST_HANDLES:
+            self._release(key)
+
+    def _name(self, handle: int, model: _Model) -> None:
+        if len(self._models) >= _MOST_HANDLES:
+            del self._models[next(iter(self._models))]
+        self._models[handle] = model
+
+    def _guess(self) -> _Model:
+        """Of one that was opened unseen. If the process has mapped a single model, it is that."""
+        lines = os.fsdecode(read_bytes(f"{folder_of(self._pid)}/maps")).splitlines() if self._runtime.suffix else []
+        if len(paths := {line[line.find("/") :] for line in lines if line.endswith(self._runtime.suffix)}) == 1:
+            return _Model(self._runtime.name, paths.pop())
+        self._serial += 1
+        return _Model(self._runtime.name, "", self._serial)
+
+    def _release(self, key: int) -> None:
+        if key in self._held:
+            self._networks.add(self._held.pop(key))
+
+    def release_all(self) -> None:
+        for key in list(self._held):
+            self._release(key)
+
+
 class Inferences:
     def __init__(self, run: Run, processes: Processes) -> None:
         self._run, self._processes = run, processes
-        self._by_pid: dict[int, _Process] = {}
+        self._networks: dict[int, _Networks] = {}  # by process
+        self._handles: dict[int, dict[str, _Handles]] = collections.defaultdict(dict)  # by process and runtime
         self._running: dict[int, Call] = {}  # by thread, its outermost run
         self.seen_opening: set[str] = set()  # the runtimes whose probes were in place before a model was opened
 
-    def _process_of(self, call: Call) -> _Process:
-        if (pid := call.hit[1]) not in self._by_pid:
-            self._by_pid[pid] = _Process(self._run, pid, self._processes)
-        return self._by_pid[pid]
+    def _handles_of(self, call: Call) -> _Handles:
+        pid, runtime = call.hit[1], call.function.subject.runtime
+        assert runtime is not None
+        if pid not in self._networks:
+            self._networks[pid] = _Networks(self._run, pid, self._processes)
+        if runtime.name not in (handles := self._handles[pid]):
+            handles[runtime.name] = _Handles(runtime, pid, self._networks[pid])
+        return handles[runtime.name]
 
     def began(self, call: Call) -> None:
         if call.function.act in RUNS:
             self._running.setdefault(call.hit[2], call)
         elif call.function.act in (Act.OPEN, Act.LOAD):
             self.seen_opening.add(call.function.subject.name)
-        self._process_of(call).began(call)
+        self._handles_of(call).began(call)
+
+    def outlived_by(self, call: Call) -> Call | None:
+        """The thread's run, if this call shows that it has ended unseen."""
+        if (run := self._running.get(call.hit[2])) is None:
+            return None
+        (frame, caller), (its_frame, its_caller) = call.hit[4:6], run.hit[4:6]
+        is_inside = frame < its_frame or (frame == its_frame and caller == its_caller and not run.is_blind)
+        return None if is_inside else run
 
     def leave(self, call: Call) -> bool:
         """Whether it is one that counts. One entry point often calls another, also of another runtime."""
@@ -170,21 +194,23 @@ class Inferences:
 
     def ended(self, call: Call, end_ns: int, result: int | None) -> None:
         if self.leave(call) and result is not None:
-            self._process_of(call).ended(call, end_ns, result)
+            self._handles_of(call).ended(call, end_ns, result)
 
     def flush(self) -> None:
-        for process in self._by_pid.values():
-            process.flush()
+        for networks in self._networks.values():
+            networks.flush()
 
     def recap(self, recipient: Recipient) -> None:
-        for process in self._by_pid.values():
-            if process.stream:
-                process.stream.introduce(recipient)
+        for networks in self._networks.values():
+            if networks.stream:
+                networks.stream.introduce(recipient)
 
     def end_process(self, pid: int) -> None:
-        if pid in self._by_pid:
-            self._by_pid.pop(pid).close()
+        for handles in self._handles.pop(pid, {}).values():
+            handles.release_all()
+        if pid in self._networks:
+            self._networks.pop(pid).close()
 
     def finish(self) -> None:
-        for pid in list(self._by_pid):
+        for pid in list(self._networks):
             self.end_process(pid)

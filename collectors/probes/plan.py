@@ -72,6 +72,8 @@ class Planner:
 
     def why_unfound(self, wanted: Wanted) -> str:
         if wanted not in self._had_a_file:
+            if "/" in wanted.file and os.path.exists(wanted.file):
+                return f"{wanted.file} is not a program or a library"
             return f"the program loaded no file {wanted.file}" if wanted.file else "the program loaded no code"
         where = wanted.file or "the program or its libraries"
         if near := sorted(self.unfound[wanted])[:_MOST_SUGGESTED]:

@@ -33,6 +33,8 @@ class Recorder:
     def began(self, call: Call) -> None:
         function, pid, return_address = call.function, call.hit[1], call.hit[5]
         if function.act:
+            if run := self._inferences.outlived_by(call):
+                self.lost_end(run)
             self._inferences.began(call)
         learnt = self._learnt[function]
         if call.is_blind and return_address & PAGE_MASK not in learnt and len(learnt) < _MOST_CALLERS_LEARNT:
@@ -73,4 +75,4 @@ class Recorder:
         self._regions.finish()
         self._inferences.finish()
         for name, count in self._without_end.items():
-            self._run.output.warn(f"{count:,} more calls of {name} began, but their ends were not seen")
+            self._run.output.warn(f"calls of {name} whose ends were not seen are left out: {count:,}")

@@ -41,7 +41,16 @@ def spellings(symbol: bytes) -> list[str]:
     plain = _DECORATION.sub("", whole)
     with_result = _PARAMETERS.sub("", plain)
     name = _without_result(with_result)
-    return [os.fsdecode(symbol), whole, plain, name + plain[len(with_result) :], name, _without_arguments(name)]
+    signature = name + plain[len(with_result) :]
+    return [
+        os.fsdecode(symbol),
+        whole,
+        plain,
+        signature,
+        signature.removesuffix(" const"),
+        name,
+        _without_arguments(name),
+    ]
 
 
 @functools.cache
