@@ -14,9 +14,10 @@ _NOT_FOUND = 404
 
 
 class Debuginfod:
-    def __init__(self) -> None:
+    def __init__(self, may_download: bool) -> None:
         self.troubles: list[str] = []  # with servers, each of which is then asked no more
         self._servers = [each for each in os.environ.get("DEBUGINFOD_URLS", "").split() if not each.startswith("ima:")]
+        self._may_download = may_download
         self._is_wanted = bool(self._servers)
 
     def paths(self, build_id: str, kind: str) -> list[str]:
@@ -29,6 +30,8 @@ class Debuginfod:
                 return [str(path)]
             if 0 <= time.time() - status.st_mtime < _MISS_REMEMBERED_S:  # an empty file stands for a miss
                 return []
+        if not self._may_download:
+            return []
         if any(self._fetch(server, path) for server in list(self._servers)):
             return [str(path)]
         if not self.troubles:

@@ -74,10 +74,10 @@ class _Known(NamedTuple):
 
 
 class Names:
-    def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
+    def __init__(self, capture: Capture, symbols_folder: str | None, may_download: bool = True) -> None:
         self.symbols: list[Symbol] = []  # all that have been met
         self.sources = Sources()
-        self.host = HostSearch(capture, symbols_folder)
+        self.host = HostSearch(capture, symbols_folder, may_download)
         self.unverified = self.host.unverified
         self._kallsyms = capture.facts.kallsyms
         self._numbers: dict[Symbol, int] = {}

@@ -22,9 +22,9 @@ _MOST_COPIES = 8
 
 
 class HostSearch:
-    def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
+    def __init__(self, capture: Capture, symbols_folder: str | None, may_download: bool) -> None:
         self.unverified: list[str] = []  # files from the folder that had no build id to be checked against
-        self.debuginfod = Debuginfod()
+        self.debuginfod = Debuginfod(may_download)
         self._capture = capture
         self._folder = symbols_folder
         self._end_unix_ns = capture.facts.start_unix_ns + capture.facts.last_ns
