@@ -15,15 +15,11 @@ _MOST_WARNINGS = 32  # of a capture
 class _Network:
     number: int
     heading: Description
-    layers: dict[int, Layer] = dataclasses.field(default_factory=dict)  # by place
+    layers: list[Layer] = dataclasses.field(default_factory=list)
     remarks: list[str] = dataclasses.field(default_factory=list)
 
     def description(self) -> Description:
-        layers = [self.layers.get(place, _UNKNOWN) for place in range(max(self.layers, default=-1) + 1)]
-        return self.heading._replace(layers=layers, remarks=tuple(self.remarks))
-
-
-_UNKNOWN = Layer("(unknown)")  # its line was lost, or is still to come
+        return self.heading._replace(layers=tuple(self.layers), remarks=tuple(self.remarks))
 
 
 class ModelReader:
@@ -73,8 +69,8 @@ class ModelReader:
                 self._networks.setdefault(key, _Network(len(self._networks) + 1, heading)).heading = heading
                 changed.add(key)
         for key, place, layer in said.layers:
-            if network := self._networks.get(key):
-                network.layers[place] = layer
+            if (network := self._networks.get(key)) and place <= len(network.layers):  # else a line before it was lost
+                network.layers[place : place + 1] = [layer]
                 changed.add(key)
         for key, remarks in said.remarks:
             if network := self._networks.get(key):

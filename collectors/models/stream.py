@@ -20,11 +20,10 @@ class ModelStream:
 
     def introduce(self, recipient: Recipient) -> None:
         """Also the recap for one who joins."""
-        self._stream.introduce(recipient, [self._encoder.greeting])
+        views = (self._encoder.view(*each) for each in self._networks.items())
+        self._stream.introduce(recipient, [self._encoder.greeting, *views])
         for number, network in self._networks.items():
             recipient.note(network_note(self._id, number, network))
-        if self._networks:
-            self._stream.introduce(recipient, [self._encoder.view(*each) for each in self._networks.items()])
         self._encoder.forget_tracks()
 
     def describe(self, number: int, network: Description) -> None:
