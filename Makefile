@@ -42,9 +42,10 @@ test-deb: install deb
 	@$(call apt_install,$(ROOT_PACKAGES) lintian)
 	$(PYTEST) tests/packages/check_deb.py $(TESTS)
 
+# check_board.py comes last, since it ends by removing the package.
 test-board: bundle
 	@$(call apt_install,$(BOARD_PACKAGES))
-	$(PYTEST) tests/packages/check_board.py $(TESTS)
+	$(PYTEST) $(wildcard tests/packages/board_*.py) tests/packages/check_board.py $(TESTS)
 
 # The checkers need the sources in a folder that has the package's name.
 lint: install node_modules

@@ -3,29 +3,15 @@
 import contextlib
 import json
 import re
-import shutil
 import subprocess
 
 import pytest
-import roots
-from board import ADDRESS, ARMHF, BUSYBOX, LAPTOP, USER, booted, build_image
-from support import by_name, failure, pyagent, report, require_program, share, wait_for
+from board import ADDRESS, ARMHF, BUSYBOX, LAPTOP, USER
+from support import by_name, failure, pyagent, report, share, wait_for
 
 CYCLES, INSTRUCTIONS = "ARMv8_Cortex_A53_ccnt", "ARMv8_Cortex_A53_cnt0"
 BUSY_SHELL = "sh -c 'i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done'"
 BUNDLE = "'/tmp/any place'/pyagent"
-
-
-@pytest.fixture(scope="module")
-def board(online, deb, tmp_path_factory):
-    require_program("qemu-system-aarch64")
-    folder = tmp_path_factory.mktemp("board")
-    with online():
-        build_image(folder, deb, [roots.built("pyagent-*-arm64.tar.gz", "bundle")])
-    with booted(folder) as running:
-        running.install()
-        yield running
-    shutil.rmtree(folder)
 
 
 def record(*arguments, name="x.apc"):
@@ -95,13 +81,6 @@ def test_sampling_on_the_instruction_counter(board):
     assert summary["sampled_on"] == [INSTRUCTIONS]
     assert summary["samples"] == pytest.approx(by_name(summary["counters"])[INSTRUCTIONS]["total"] / 1e6, rel=0.05)
     assert summary["samples"] > 50
-
-
-@pytest.fixture(scope="module")
-def armhf(board):
-    board.install(ARMHF)
-    assert board.run("python3 -c 'import sys; print(sys.maxsize.bit_length())'", system=ARMHF) == "31\n"
-    return {"user": "root", "system": ARMHF}
 
 
 def test_a_32_bit_system(board, armhf):
