@@ -14,6 +14,7 @@ import clients
 import long_captures
 import main_job
 import meter_logs
+import models
 import polling
 import programs
 import scale
@@ -25,6 +26,7 @@ from pyagent.terminal.table import table
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
 BENCHMARKS |= vendor_logs.BENCHMARKS | meter_logs.BENCHMARKS
+BENCHMARKS |= models.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
 
 
@@ -70,6 +72,8 @@ def isolate() -> None:
     """Agents listen on every interface, and gatord needs tracefs mounted: both happen in namespaces of our own."""
     if "BENCHMARK_IS_ISOLATED" not in os.environ:
         os.environ["BENCHMARK_IS_ISOLATED"] = "yes"
+        if "minilm" in sys.argv or not {benchmark.__name__ for benchmark in BENCHMARKS} & set(sys.argv):
+            models.fetch_minilm()
         os.execvp("unshare", ["unshare", "--net", "--mount", sys.executable, *sys.argv])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     if not os.path.ismount("/sys/kernel/tracing"):

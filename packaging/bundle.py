@@ -19,7 +19,7 @@ _OPENED_LATER = ["libatomic.so.1", "libstdc++.so.6", "libgcc_s.so.1", "libdw.so.
 _PARTS_OF_LIBC = ["libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"]
 _LIBRARY_FOLDERS = [f"{top}lib/aarch64-linux-gnu/{sub}" for top in ("", "usr/") for sub in ("", "blas", "lapack")]
 _UNUSED = [
-    *("__pycache__", "test", "tests", "*.a", "*.h", "*.pyi", "*.pyx", "*.pxd", "config-3*", "sitecustomize.py"),
+    *("__pycache__", "test", "tests", "*.a", "*.h", "*.pyi", "*.pyx", "*.pxd", "config-3*"),
     *("distutils", "f2py", "lib2to3", "pydoc_data", "venv", "setuptools", "pkg_resources", "_distutils_hack"),
     *(f"{name}.cpython-*" for name in ("_curses*", "_dbm", "_sqlite3", "_test*", "nis", "readline", "_crypt")),
 ]
@@ -55,6 +55,7 @@ def _copy_python(root: Path, package: Path, lib: Path) -> None:
     modules, unused = lib / _PYTHON, shutil.ignore_patterns(*_UNUSED)
     for source in (root / "usr/lib" / _PYTHON, *(each / "usr/lib/python3/dist-packages" for each in (root, package))):
         shutil.copytree(source, modules, ignore=unused, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+    (modules / "sitecustomize.py").unlink(missing_ok=True)  # Debian's; that of --models stays
     shutil.copy(root / "usr/bin" / _PYTHON, lib / "python")
     # Never checked against the sources, whose times an unpacking tool may not keep.
     flags = ("-q", "--invalidation-mode=unchecked-hash", "-s", str(modules))

@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import models
 import seeds
 from inputs import pieces_of
 
@@ -159,6 +160,10 @@ def armnn_decoder(pieces):
     _program([armnn.STREAM_GREETING, *_packets(pieces)])
 
 
+def model_lines(pieces):
+    capture(models.through_the_agent(pieces))
+
+
 def armnn_agent(pieces):
     async def serve(ours):
         hub, run = armnn_socket.ArmnnHub([], trusts=lambda uid: False), Run(None, Outbox(), None, None)
@@ -225,6 +230,8 @@ TARGETS = {
     "annotations": (_program, seeds.annotations),
     "armnn_agent": (armnn_agent, seeds.armnn_streams),
     "armnn_decoder": (armnn_decoder, seeds.armnn_streams),
+    "model_lines": (model_lines, models.sheets),
+    "model_stream": (capture, models.captures),
     "caiman": (meter, seeds.meters),
     "explain": (tool_output, seeds.tool_outputs),
     "replay": (replay, seeds.meter_tables),
