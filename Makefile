@@ -11,6 +11,7 @@ DEB_PACKAGES := build-essential git $(shell sed -n '/^Build-Depends:/,/[^,]$$/p'
 	sed 's/Build-Depends://; s/,//; s/-compat.*//; s/dh-sequence-python3/dh-python/')
 ROOT_PACKAGES := debian-archive-keyring gpg mmdebstrap
 BOARD_PACKAGES := cpio e2fsprogs openssh-client qemu-system-arm
+PROMETHEUS := prometheus prometheus-node-exporter
 PYTEST = $(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider
 
 apt_install = missing=$$(for package in $(1); do \
@@ -18,7 +19,7 @@ apt_install = missing=$$(for package in $(1); do \
 	[ -z "$$missing" ] || { $(SUDO) apt-get update -q && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$missing; }
 
-.PHONY: demo test test-programs test-deb test-board lint bench bench-board fuzz deb bundle install armnn clean
+.PHONY: demo test test-programs test-deb test-board lint bench bench-board fuzz deb bundle install armnn prometheus clean
 
 # Arm NN where it can be installed, and otherwise a Python program that needs nothing.
 demo: install
@@ -33,6 +34,7 @@ test: install
 	@$(call apt_install,$(TEST_PACKAGES))
 	-@$(MAKE) -s armnn
 	-@$(MAKE) -s test-programs
+	-@$(MAKE) -s prometheus
 	$(PYTEST) $(TESTS)
 
 test-programs: install
@@ -63,7 +65,7 @@ node_modules: package.json package-lock.json
 	npm ci --no-audit --no-fund --loglevel=error
 	touch $@
 
-bench: install armnn
+bench: install armnn prometheus
 	@$(call apt_install,$(TEST_PACKAGES))
 	$(SUDO) env PYTHONPATH=tests/helpers $(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
@@ -104,6 +106,15 @@ $(VENV)/installed: pyproject.toml Makefile $(PINNED)
 armnn:
 	@$(call apt_install,libarmnn-dev)
 	@$(call apt_install,$$(apt-cache pkgnames libarmnn-cpu | grep -E 'cpu(ref|acc)-backend'))
+
+# Unpacked and not installed, since installing these packages starts servers on every interface.
+prometheus: build/prometheus/unpacked
+
+build/prometheus/unpacked:
+	mkdir -p $(@D)
+	cd $(@D) && { apt-get download -q $(PROMETHEUS) || { $(SUDO) apt-get update -q && apt-get download -q $(PROMETHEUS); }; }
+	cd $(@D) && for package in *.deb; do dpkg-deb -x $$package . && rm $$package || exit; done
+	touch $@
 
 clean:
 	[ ! -d build/roots ] || $(SUDO) rm -rf build/roots

@@ -41,10 +41,15 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
 
         return is_admitted_user(uid) or bool(options.app_user and find_user(options.app_user).pw_uid == uid)
 
-    with contextlib.closing(ProgramSockets(options.pid, trusts, options.annotation_ports)) as sockets:
+    async with contextlib.AsyncExitStack() as stack:
+        sockets = stack.enter_context(contextlib.closing(ProgramSockets(options.pid, trusts, options.annotation_ports)))
         settings = Settings(options, sockets, await _meter_collectors(options.daq))
         if command := targets.command_for(options, settings.session):
             command.check(inherited)
+        if options.prometheus:
+            from pyagent.agent.metrics.exporter import Exporter
+
+            await stack.enter_async_context(Exporter(settings, sockets).serving(options.prometheus))
         gc.freeze()
         gc.enable()
         if options.output:

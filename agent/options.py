@@ -41,6 +41,7 @@ class Options(argparse.Namespace):
     bind: str | None
     name: str | None
     no_discovery: bool
+    prometheus: int | None
     allow: list[str]
     allow_command: bool
     app: list[str] | None
@@ -210,6 +211,7 @@ def build_parser() -> Parser:
     add = parser.add_argument_group("where it goes").add_argument
     add("-o", "--output", metavar="X.apc", help="capture into this folder, then exit")
     add("-p", "--port", metavar="N|uds", type=checked(_port), help=f"TCP port ({DEFAULT_PORT}), or Unix socket only")
+    add("--prometheus", metavar="PORT", type=checked(port_number), help="also serve /metrics on this TCP port")
     add("--bind", metavar="ADDR", help="listen here only")
     add("--allow", metavar="ADDR", action="append", default=[], help="also admit this address, network or host, or any")
     add("-a", "--allow-command", action="store_true", help="let a client's session name the command")
@@ -229,8 +231,10 @@ def build_parser() -> Parser:
 def parse_options(arguments: Sequence[str]) -> Options:
     parser = build_parser()
     options = parser.parse_args(arguments, Options())
-    serving = {"-p": options.port, "-a": options.allow_command, "--allow": options.allow, "--bind": options.bind}
-    serving["--name"] = options.name
+    serving: dict[str, object] = {"-p": options.port, "-a": options.allow_command, "--name": options.name}
+    if not options.prometheus:
+        serving |= {"--allow": options.allow, "--bind": options.bind}
+    own_ports = [*[options.port or DEFAULT_PORT] * (not options.output), *_ANNOTATION_PORTS * options.annotation_ports]
     may_get_command = options.allow_command or options.session_xml
     conflicts = {
         "--app needs a command": options.app == [],
@@ -241,7 +245,9 @@ def parse_options(arguments: Sequence[str]) -> Options:
         },
         f"--annotation-ports takes port {options.port}, so give another with -p": options.annotation_ports
         and options.port in _ANNOTATION_PORTS,
-        "--bind is for TCP, so not with -p uds": options.bind and options.port == UNIX_ONLY,
+        f"the agent has another use for port {options.prometheus}, so give --prometheus another": options.prometheus
+        in own_ports,
+        "--bind is for TCP, so not with -p uds": "--bind" in serving and options.bind and options.port == UNIX_ONLY,
         "--name is for discovery, so not with --no-discovery or -p uds": options.name
         and (options.no_discovery or options.port == UNIX_ONLY),
         "-a lets a client name the command, so not with --app": options.allow_command and options.app,

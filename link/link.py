@@ -82,7 +82,8 @@ class Link(asyncio.Protocol):
         self.transport.write(data)
 
 
-def tcp_listener(address: str | None, port: int) -> socket.socket:
+def tcp_listener(address: str | None, port: int, flag: str = "-p") -> socket.socket:
+    """`flag` is the one that gave the port."""
     try:
         if address:
             family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
@@ -95,7 +96,8 @@ def tcp_listener(address: str | None, port: int) -> socket.socket:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             from pyagent.link.port_holder import why_taken
 
-            raise Failure(f"{why_taken(port)}, or give another port with -p") from None
-        raise Failure(f"cannot listen on {address or 'port'} {port}: {explain(error)}; check --bind and -p") from None
+            raise Failure(f"{why_taken(port)}, or give another port with {flag}") from None
+        problem = f"cannot listen on {address or 'port'} {port}: {explain(error)}"
+        raise Failure(f"{problem}; check --bind and {flag}") from None
     log.info("listening on port %d%s", port, f" of {address}" if address else "")
     return listener

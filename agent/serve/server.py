@@ -132,7 +132,7 @@ class Server:
 
 def _listeners(options: Options) -> list[socket.socket]:
     listeners = [] if options.port == UNIX_ONLY else [tcp_listener(options.bind, int(options.port or DEFAULT_PORT))]
-    if not options.bind:
+    if not (options.bind and listeners):
         unix = socket.socket(socket.AF_UNIX)
         try:
             unix.bind(UNIX_ADDRESS)

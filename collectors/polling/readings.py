@@ -10,7 +10,7 @@ from pyagent.wire.data.packed import pack_all
 from pyagent.wire.errors import explain
 from pyagent.wire.notes import Note
 
-_NOT_LISTED = Gap("its source no longer lists it")
+NOT_LISTED = Gap("its source no longer lists it")
 _LIMIT = 1 << 63
 
 
@@ -25,6 +25,12 @@ class Channel:
         self.interpret = source.interpret
         self.keys = [(each.counter.name, each.key) for each in chosen]
         self.in_gap: set[str] = set()
+
+    def readings(self, raw: object, time_ns: int, is_last: bool) -> Readings | Gap:
+        try:
+            return raw if type(raw) is Gap else self.interpret(raw, time_ns, is_last)
+        except Exception as error:  # whatever a parser raises costs only its own counters
+            return Gap(f"its text is not as expected: {explain(error)[:200]}")
 
 
 class Encoder:
@@ -55,12 +61,9 @@ class Encoder:
     def _encode(self, raws: Iterable[tuple[Channel, object, int, bool]]) -> None:
         pairs_by_time = self._pairs_by_time
         for channel, raw, time_ns, is_last in raws:
-            try:
-                readings: Readings | Gap = raw if type(raw) is Gap else channel.interpret(raw, time_ns, is_last)
-            except Exception as error:  # whatever a parser raises costs only its own counters
-                readings = Gap(f"its text is not as expected: {explain(error)[:200]}")
+            readings = channel.readings(raw, time_ns, is_last)
             for name, key in channel.keys:
-                reading = readings.get(name, _NOT_LISTED) if isinstance(readings, dict) else readings
+                reading = readings.get(name, NOT_LISTED) if isinstance(readings, dict) else readings
                 if type(reading) is int and -_LIMIT <= reading < _LIMIT and not channel.in_gap:
                     pairs_by_time[time_ns] += key, reading
                 elif reading is not None:

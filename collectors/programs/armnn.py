@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from pyagent.collectors.base import Recipient, Run, now_ns
 from pyagent.collectors.programs.inlet import Connection, Inlet
@@ -35,6 +36,15 @@ class _TooLarge(Exception):
     """A program's networks are over the limit."""
 
 
+class Observer(Protocol):
+    """Follows one program's timeline, in and between captures."""
+
+    def take(self, packet: bytes, records: armnn.RecordReader, graph: Graph) -> None:
+        """A packet of records, with times on the program's own clock."""
+
+    def count_lost(self, cause: Cause) -> None: ...
+
+
 class _Program(Connection):
     def __init__(self, sock: socket.socket, hub: "ArmnnHub", stream_id: int) -> None:
         super().__init__(sock)
@@ -49,12 +59,15 @@ class _Program(Connection):
         self._structure_bytes = 0
         self._guids: dict[bytes, bytes] = {}  # of the labels in _TELLING_LABELS
         self._stream: Stream | None = None
+        self._observer: Observer | None = None
         self._clock_shift_ns = 0
         self._skips_sample = False
         self._has_quick_sender = self._asked_for_timeline = self._is_timeline_paused = False
 
     def _count_lost(self, cause: Cause) -> None:
         """A program that is left out of a capture loses nothing of it."""
+        if self._observer is not None:
+            self._observer.count_lost(cause)
         if self._stream is not None:
             self._stream.output.count_lost(cause, 1)
         elif self._metadata is None and self._hub.run is not None and self._hub.belongs(self):
@@ -107,6 +120,8 @@ class _Program(Connection):
         self._keep(packet)
         self._has_quick_sender = self._hub.trusts(self.uid) and hasten_sender(self.pid, len(packet))
         self.send(armnn.packet(Packet.ACKNOWLEDGE))
+        if may_be_read(self.uid):
+            self._observer = self._hub.observe(self._metadata, self._has_quick_sender)
         if self._hub.run is not None:
             self.begin(self._hub.run)
         self._steer_timeline()
@@ -126,10 +141,13 @@ class _Program(Connection):
         is_of_inference = len(guids) == len(_TELLING_LABELS) and (
             guids[b"inference"] + guids[b"type"] in packet or guids[b"workload_execution"] + guids[b"type"] in packet
         )
+        has_short_times = not self._clock_shift_ns and guids.get(b"type", b"").endswith(_TOP_OF_A_32_BIT_HASH)
+        if has_short_times and (self._stream or self._observer):
+            packet = self._records.with_times_unwrapped(packet, now_ns())
+        if self._observer is not None:
+            self._observer.take(packet, self._records, self._graph)
         if self._clock_shift_ns and (self._stream or not is_of_inference):
             packet = self._records.with_times_moved(packet, self._clock_shift_ns)
-        elif self._stream and guids.get(b"type", b"").endswith(_TOP_OF_A_32_BIT_HASH):
-            packet = self._records.with_times_unwrapped(packet, now_ns())
         if not is_of_inference and self._describes_structure(packet):
             self._keep(packet)
         elif self._stream is not None and not self._stream.offer(packet):
@@ -223,6 +241,8 @@ class ArmnnHub:
         self.samples = bytearray()
         self.known_counters: dict[str, Counter] = {}
         self.belongs: Callable[[Connection], bool] = lambda _: True
+        # It is also told whether the program's timeline runs between captures.
+        self.observe: Callable[[armnn.Metadata, bool], Observer | None] = lambda metadata, runs_on: None
         self.networks = Networks(pids)
         stream_ids = itertools.count(-2, -1)
         self.inlet: Inlet[_Program] = Inlet(lambda sock: _Program(sock, self, next(stream_ids)), MAX_CONNECTIONS)

@@ -19,7 +19,7 @@ from pyagent.wire.programs import sheets
 from pyagent.wire.text import decode, printable
 
 if TYPE_CHECKING:
-    from pyagent.collectors.programs.sheets import SheetWriter
+    from pyagent.collectors.programs.sheets import SheetQueue
 
 MAX_PROCESSES = 4096
 _LEASE_NS = 3_000_000_000  # it is renewed at every flush, which is at least once a second
@@ -80,13 +80,18 @@ class SheetHub:
         self._noticed_at = 0.0  # from then on, no program annotates without having looked for the present beacon
         self._run: Run | None = None
         self._early_offers: list[_Offer] | None = None  # those that come while a capture is being prepared
-        self._writers: dict[int, SheetWriter] = {}
+        self._writers: dict[int, SheetQueue] = {}
         self._next_turn: asyncio.Handle | None = None
         self._stream_ids: Iterator[int] = itertools.count()
         self._counter_ids = itertools.count(_FIRST_COUNTER_ID)
         self._failed_pids: set[int] = set()
         self._cut_calls: list[str] = []
         self._cut_count = 0
+
+    @property
+    def is_capturing(self) -> bool:
+        """From the preparation of a capture to its end."""
+        return self._run is not None or self._early_offers is not None
 
     def listen(self) -> None:
         self._inlet.listen(self.networks.listeners(*sheets.ADDRESSES))
@@ -127,17 +132,20 @@ class SheetHub:
             writer.add(offer.fd, offer.answer_at)
             self._read_soon()  # the sheet before it is full
 
-    def _writer_for(self, offer: _Offer) -> "SheetWriter | None":
+    def _writer_for(self, offer: _Offer) -> "SheetQueue | None":
         if (run := self._run) is None or not belongs(run, offer.peer):
             return None
         if (pid := offer.peer.pid) not in self._writers:
             if len(self._writers) >= MAX_PROCESSES:
                 run.output.count_lost("annotation_streams_cut", 1)
                 return None
-            from pyagent.collectors.programs.sheets import SheetWriter
-
-            self._writers[pid] = SheetWriter(run, next(self._stream_ids), pid, offer.own_pid, self._counter_ids)
+            self._writers[pid] = self._new_writer(run, pid, offer.own_pid)
         return self._writers[pid]
+
+    def _new_writer(self, run: Run, pid: int, own_pid: int) -> "SheetQueue":
+        from pyagent.collectors.programs.sheets import SheetWriter
+
+        return SheetWriter(run, next(self._stream_ids), pid, own_pid, self._counter_ids)
 
     def _answer(self, fd: int, at: int, is_wanted: bool) -> None:
         self._has_answered = True

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pyagent.collectors.base import Recipient, Run
+from pyagent.collectors.base import Output, Recipient, Run
 from pyagent.collectors.programs.peers import ThreadIds
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire.programs.sheet_lines import OpenCall, Translator, count_annotations, lines_until
@@ -63,27 +63,15 @@ class Sheet:
         return min(count, 1 << 40)
 
 
-class SheetWriter:
-    """A process that writes sheets. They become one annotation stream of the capture."""
+class SheetQueue:
+    """The unread sheets of one process."""
 
-    def __init__(self, run: Run, stream_id: int, pid: int, own_pid: int, counter_ids: Iterator[int]) -> None:
+    def __init__(self, output: Output) -> None:
         self.sheets: list[Sheet] = []
-        self._run = run
-        self._output = output = run.output
-        self._own_pid = own_pid
-        self._stream = Stream(output, stream_id, pid)
-        self._thread_ids = ThreadIds(pid, output)
-        self._translator = Translator(own_pid, counter_ids)
+        self._output = output
         self._has_lost = False
-        self._pid = pid
-        self._models: ModelReader | None = None
-        self.introduce(output)
 
-    def introduce(self, recipient: Recipient) -> None:
-        self._stream.introduce(recipient, [self._translator.preamble()])
-        self._thread_ids.recap(recipient)
-        if self._models:
-            self._models.introduce(recipient)
+    def introduce(self, recipient: Recipient) -> None: ...
 
     def add(self, fd: int, answer_at: int) -> None:
         self.sheets.append(Sheet(fd, answer_at))
@@ -97,7 +85,7 @@ class SheetWriter:
         left_bytes = _TURN_BYTES
         for sheet in list(self.sheets):
             if lines := sheet.read(_TURN_BYTES):
-                self._send(lines)
+                self._take(lines)
             if sheet.is_used_up:
                 self._close(sheet)
             elif lines and sheet is not self.sheets[-1]:
@@ -106,7 +94,46 @@ class SheetWriter:
                 return True
         return False
 
-    def _send(self, lines: bytes) -> None:
+    def _take(self, lines: bytes) -> None:
+        raise NotImplementedError
+
+    def _count_lost(self, count: int) -> None:
+        if count:
+            self._has_lost = True
+            self._output.count_lost("annotations", count)
+
+    def _close(self, sheet: Sheet) -> None:
+        self.sheets.remove(sheet)
+        self._count_lost(sheet.close())
+
+    def close(self) -> list[OpenCall]:
+        """Returns the calls that began in the capture and never ended. After a loss, that cannot be known."""
+        for sheet in list(self.sheets):
+            self._close(sheet)
+        return []
+
+
+class SheetWriter(SheetQueue):
+    """A process that writes sheets. They become one annotation stream of the capture."""
+
+    def __init__(self, run: Run, stream_id: int, pid: int, own_pid: int, counter_ids: Iterator[int]) -> None:
+        super().__init__(output := run.output)
+        self._run = run
+        self._own_pid = own_pid
+        self._stream = Stream(output, stream_id, pid)
+        self._thread_ids = ThreadIds(pid, output)
+        self._translator = Translator(own_pid, counter_ids)
+        self._pid = pid
+        self._models: ModelReader | None = None
+        self.introduce(output)
+
+    def introduce(self, recipient: Recipient) -> None:
+        self._stream.introduce(recipient, [self._translator.preamble()])
+        self._thread_ids.recap(recipient)
+        if self._models:
+            self._models.introduce(recipient)
+
+    def _take(self, lines: bytes) -> None:
         self._thread_ids.learn(self._own_pid)
         if self._models is None and (lines.startswith(b"N") or b"\nN" in lines):
             from pyagent.collectors.models.sheet_reader import ModelReader
@@ -125,19 +152,8 @@ class SheetWriter:
             self._has_lost = True
             self._output.count_lost("damaged_annotations", translated.damaged)
 
-    def _count_lost(self, count: int) -> None:
-        if count:
-            self._has_lost = True
-            self._output.count_lost("annotations", count)
-
-    def _close(self, sheet: Sheet) -> None:
-        self.sheets.remove(sheet)
-        self._count_lost(sheet.close())
-
     def close(self) -> list[OpenCall]:
-        """Returns the calls that began in the capture and never ended. After a loss, that cannot be known."""
-        for sheet in list(self.sheets):
-            self._close(sheet)
+        super().close()
         calls = [] if self._has_lost else self._translator.open_calls()
         calls = [call for call in calls if call.start_ns >= self._run.origin_ns]
         if calls:

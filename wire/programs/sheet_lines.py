@@ -1,6 +1,7 @@
 """The lines of text in a sheet, and their translation into gator's annotations. See docs/regions.md."""
 
 import array
+import collections
 import operator
 import re
 import struct
@@ -23,6 +24,7 @@ _WHOLE_CALL = re.compile(rb"\nB(%b) (%b)\nE(%b)B\1 \2(?=\n)" % (_TIME, _THREAD_A
 _END = re.compile(rb"\nE(%b)B((%b) (%b))(?=\n)" % (_TIME, _TIME, _THREAD_AND_NAME))
 _MARKER = re.compile(rb"\nM(%b) (.{0,1024})(?=\n)" % _TIME)
 _VALUE = re.compile(rb"\nC(%b) (-?\d{1,19}) ([^\n\xfe]{0,1024})\xfe(.{0,1024})(?=\n)" % _TIME)
+_ENDED_CALL = re.compile(rb"\nE(%b)B(%b) \d{1,9} (.{0,1024})(?=\n)" % (_TIME, _TIME))
 _TIMED_LINE = re.compile(rb"(?m)^[BEMC](%b)[B ].*\n" % _TIME)
 _LOST = re.compile(rb"\nL(?=\n)")
 
@@ -44,6 +46,14 @@ class OpenCall(NamedTuple):
 def count_annotations(lines: bytes) -> int:
     """Quickly, for lines that are thrown away."""
     return lines.count(b"\n") - lines.count(b"\nB") - lines.startswith(b"B")
+
+
+def durations_by_name(lines: bytes) -> dict[bytes, list[int]]:
+    """Of the calls that end in these lines, in nanoseconds."""
+    durations_ns = collections.defaultdict(list)
+    for end_ns, start_ns, name in _ENDED_CALL.findall(b"\n" + lines):
+        durations_ns[name].append(int(end_ns) - int(start_ns))
+    return {_text(name): each for name, each in durations_ns.items()}
 
 
 def lines_until(lines: bytes, end_ns: int) -> bytes:
