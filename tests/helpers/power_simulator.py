@@ -205,11 +205,11 @@ def counter_of(sensor):
     return Counter("power", "Power", "", "W", multiplier=1e-6, attributes=attributes)
 
 
-def write(path, chance, board, sensor, outages=()):
+def write(path, chance, board, sensor, outages=(), more_frames=(), more_notes=()):
     """A capture with the rail "power". In an outage the agent stalls, or the meter's link is down."""
     time_ns, watts = read(chance, board, sensor, outages)
     counter = counter_of(sensor)
-    notes = [{"type": "launched", "time_ns": LAUNCH * TICK_NS}]
+    notes = [{"type": "launched", "time_ns": LAUNCH * TICK_NS}, *more_notes]
     if sensor.kind == "meter":
         clock = {"uncertainty_ns": round(sensor.misaligned * 1e6), "wobble_ns": 20_000, "is_timestamped": True}
         notes.append({"type": "daq_clock", "knots": [(0, 0)], **clock})
@@ -224,7 +224,7 @@ def write(path, chance, board, sensor, outages=()):
     shutil.rmtree(path, ignore_errors=True)
     writer = CaptureWriter(path, {CAPTURED: captured, EVENTS: build_events([counter])})
     with contextlib.closing(writer), writer.capturing():
-        writer.write([Message(Response.DATA, frame) for frame in (*frames, *_annotation_frames(board))])
+        writer.write([Message(Response.DATA, frame) for frame in (*frames, *_annotation_frames(board), *more_frames)])
         for note in notes:
             writer.note(note)
 

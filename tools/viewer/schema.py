@@ -32,6 +32,7 @@ class Line(TypedDict):
 
 
 class Layer(TypedDict):
+    type: str
     backend: str
     inputs: list[int]
 
@@ -40,6 +41,7 @@ class Network(TypedDict):
     """The row's first label is the inference, and the others are its layers in order."""
 
     layers: list[Layer]
+    isAllInLayers: bool  # whether shares are of the layers' sum, and not of their inferences
     inferenceStart: Times  # for each span. It counts in the ranges that hold its whole inference
     inferenceLength: Words
 

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from pyagent.apc.analysis.events import Events, events_of
+from pyagent.apc.analysis.networks.layers import is_all_in_layers
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Runs
 from pyagent.apc.decode.columns import NO_ROWS, joined, numbered
 from pyagent.apc.decode.facts import Network
@@ -108,8 +109,14 @@ def _network_row(key: int, network: Network, runs: Runs) -> Spans:
         "labels": _printable(labels),
         "network": {
             "layers": [
-                {"backend": printable(layer.backend or ""), "inputs": list(layer.inputs)} for layer in network.layers
+                {
+                    "type": printable(layer.type or ""),
+                    "backend": printable(layer.backend or ""),
+                    "inputs": list(layer.inputs),
+                }
+                for layer in network.layers
             ],
+            "isAllInLayers": is_all_in_layers(network),
             "inferenceStart": Times(runs.inference_start_ns),
             "inferenceLength": runs.inference_end_ns - runs.inference_start_ns,
         },

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import decoding
+import made_up_networks
 import numpy as np
 import pytest
 from support import DATA, capture, events_file, pyagent
@@ -74,14 +75,22 @@ def assert_agrees(page, summary):
         assert energy.get(rail["name"], ["-"])[0] in [in_units(each, "J") for each in near]
 
     calls = {each["name"]: (each["count"], each) for each in summary["regions"]}
-    calls |= {f"Network of {n['process']} ({n['pid']})": (n["inferences"], n) for n in summary["networks"]}
+    calls |= {
+        f"{n['name'] or 'Network'} of {n['process']} ({n['pid']})": (n["inferences"], n) for n in summary["networks"]
+    }
     assert page.table("times") == {
         name: [f"{count:,}", in_units(each["mean_s"], "s"), in_units(each["total_s"], "s")]
         for name, (count, each) in calls.items()
         if count
     }
     assert page.rows(".layers") == [
-        [layer["name"], layer["backend"], in_units(layer["mean_s"], "s"), f"{layer['share_percent']:.1f}%"]
+        [
+            layer["name"],
+            *filter(None, [layer["type"]]),
+            layer["backend"],
+            in_units(layer["mean_s"], "s"),
+            f"{layer['share_percent']:.1f}%" if layer["count"] else "-",
+        ]
         for network in summary["networks"]
         for layer in network["layers"]
         if network["inferences"]
@@ -125,6 +134,19 @@ def test_random_ranges_of_inferences_and_a_meter(page_of):
     (calls,) = decoding.saved(RICH).calls("inference")
     page.select(calls.start_ns[3] / 1e9 + 1e-4, calls.end_ns[5] / 1e9 - 1e-6)
     assert 98 < sum(float(cells[3].removesuffix("%")) for cells in page.rows(".layers")) < 100.2
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "pytorch"])
+def test_hundreds_of_layers_that_were_timed_in_only_some_inferences(page_of, runtime):
+    block = [("Add", "cpu", 0.03), ("MatMul", "cpu", 0.11), ("Softmax", "cpu", 0.05)]
+    made_up_networks.write("x.apc", made_up_networks.Model("model", block, runtime))
+    page = page_of()
+    assert page.until(lambda: page.rows(".layers"))[0][1] == "MatMul"
+    assert "with layers timed in 11 of 100 inferences" in page.text("#networks")
+    page.tab.uncheck("#slowest-first")
+    for start_s, end_s in ((0.1, 2.9), (0.1, 0.5), (0.5, 1.2)):
+        page.select(start_s, end_s)
+        assert_agrees(page, load("x.apc", start_s, end_s).summary())
 
 
 def test_random_ranges_with_a_gap_a_stall_and_losses(page_of, work):

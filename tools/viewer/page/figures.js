@@ -4,7 +4,7 @@ import { samplesIn, showFlame } from "page/flame.js";
 import { showNetworks } from "page/layers.js";
 import { fetchedSamples } from "page/pieces.js";
 import { charts, spanRows } from "page/rows.js";
-import { energyWithin, stacksWithin, tallies, timesWithin } from "page/sums.js";
+import { energyWithin, stacksWithin, tallies, timedInferences, timesWithin } from "page/sums.js";
 import { byId, counted, duration, fillTable, inUnits, percent, seconds, tableRow } from "page/text.js";
 import { countedRange, view } from "page/view.js";
 
@@ -34,10 +34,11 @@ function showTimes(range) {
     const { kind, chart, network } = track.latest;
     if (kind === "region") calls = [...calls, ...timesWithin(track, range)];
     if (!network) continue;
-    const times = timesWithin(track, range);
+    const timed = timedInferences(track, range);
+    const times = timesWithin(track, range, timed.cold);
     const inferences = times.get(0);
     if (inferences) calls.push([chart, inferences]);
-    networks.push({ spans: track.latest, layers: network.layers, times });
+    networks.push({ spans: track.latest, layers: network.layers, times, timed });
   }
   calls.sort((a, b) => b[1].total - a[1].total);
   fillTable(byId("times"), ["Inference or region", "Calls", "Mean", "Total"], calls, ([name, { count, total }]) =>

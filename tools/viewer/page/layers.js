@@ -4,16 +4,19 @@ import { paintBoxes } from "page/paint.js";
 import { byId, counted, duration, element, percent, tableRow } from "page/text.js";
 
 /** @import { Time } from "page/sums.js" */
-/** @typedef {{spans: Spans, layers: Layer[], times: Map<string | number, Time>}} TimedNetwork */
+/** @typedef {{spans: Spans, layers: Layer[], times: Map<string | number, Time>, timed: Time}} TimedNetwork */
 
 const MOST_NETWORKS = 4;
 const LAYER_PIXELS = 20; // as in page.css
 const COLUMN_PIXELS = 14;
 const MOST_COLUMNS = 8;
+const MOST_IN_ORDER = 40; // layers, as in the report. With more the slowest come first, until the reader chooses
+const MOST_IN_A_GRAPH = 500; // a canvas may not be much taller
 
 const slowestFirst = /** @type {HTMLInputElement} */ (byId("slowest-first"));
 /** @type {TimedNetwork[]} */
 let shown = [];
+let hasChosenOrder = false;
 
 /** One layer a line, in execution order. It takes the column of an input with no later use. @param {Layer[]} layers */
 function layerColumns(layers) {
@@ -60,18 +63,28 @@ function graphOf(layers, totals) {
 }
 
 /** @param {TimedNetwork} network */
-function partsOf({ spans, layers, times }) {
+function partsOf({ spans, layers, times, timed }) {
   const totals = layers.map((_, index) => times.get(index + 1)?.total ?? 0);
+  const whole = spans.network?.isAllInLayers ? totals.reduce((sum, total) => sum + total, 0) : timed.total;
+  const hasTypes = layers.some(({ type }) => type);
   const order = [...layers.keys()];
   if (slowestFirst.checked) order.sort((a, b) => totals[b] - totals[a]);
   const rows = order.map((index) => {
     const time = times.get(index + 1);
-    const figures = [time ? duration(time.total / time.count) : "-", percent(totals[index], times.get(0)?.total ?? 0)];
-    return tableRow("td", [spans.labels[index + 1][1], layers[index].backend, ...figures]);
+    const figures = time ? [duration(time.total / time.count), percent(time.total, whole)] : ["-", "-"];
+    const { type, backend } = layers[index];
+    return tableRow("td", [spans.labels[index + 1][1], ...(hasTypes ? [type] : []), backend, ...figures]);
   });
-  const headings = tableRow("th", ["Layer", "Backend", "Mean", "Share"]);
+  const headings = tableRow("th", ["Layer", ...(hasTypes ? ["Operator"] : []), "Backend", "Mean", "Share"]);
   const table = element("table", { className: "layers" }, headings, ...rows);
-  return slowestFirst.checked ? [table] : [graphOf(layers, totals), table];
+  return slowestFirst.checked || layers.length > MOST_IN_A_GRAPH ? [table] : [graphOf(layers, totals), table];
+}
+
+/** @param {TimedNetwork} network */
+function titleOf({ spans, times, timed }) {
+  const inferences = times.get(0)?.count ?? 0;
+  const some = `, with layers timed in ${timed.count.toLocaleString("en")} of ${counted(inferences, "inference")}`;
+  return spans.chart + (timed.count < inferences ? some : "");
 }
 
 /** @param {TimedNetwork[]} networks */
@@ -79,6 +92,7 @@ export function showNetworks(networks) {
   shown = networks.filter(({ layers, times }) => times.size && layers.length);
   shown.sort((a, b) => (b.times.get(0)?.total ?? 0) - (a.times.get(0)?.total ?? 0));
   byId("networks-part").hidden = !shown.length;
+  if (!hasChosenOrder && shown.some(({ layers }) => layers.length > MOST_IN_ORDER)) slowestFirst.checked = true;
   const leftOut = shown.length - MOST_NETWORKS;
   byId("more-networks").textContent = leftOut > 0 ? `Not shown: ${counted(leftOut, "network")} with less time.` : "";
   // The boxes stay, so that each keeps how far it was scrolled.
@@ -87,9 +101,12 @@ export function showNetworks(networks) {
   shown.slice(0, MOST_NETWORKS).forEach((network, index) => {
     if (!parts.children[index]) parts.append(element("div", {}, element("h3"), element("div", { className: "graph" })));
     const [title, graph] = parts.children[index].children;
-    title.textContent = network.spans.chart;
+    title.textContent = titleOf(network);
     graph.replaceChildren(...partsOf(network));
   });
 }
 
-slowestFirst.onchange = () => showNetworks(shown);
+slowestFirst.onchange = () => {
+  hasChosenOrder = true;
+  showNetworks(shown);
+};

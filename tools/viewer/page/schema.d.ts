@@ -21,12 +21,14 @@ interface Line {
 }
 
 interface Layer {
+  type: string;
   backend: string;
   inputs: number[];
 }
 
 interface Network {
   layers: Layer[];
+  isAllInLayers: boolean;
   inferenceStart: Float64Array;
   inferenceLength: Numbers;
 }

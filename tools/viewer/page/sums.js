@@ -6,6 +6,8 @@
 /** @typedef {{frames: Numbers, count: number}} Stack */
 /** @typedef {{name: string, module: string, self: number, total: number}} Tally */
 
+const MOST_RECENT = 10_000;
+
 /** @param {Numbers | number[]} sorted @param {number} wanted */
 export function firstAtOrAfter(sorted, wanted) {
   let [low, high] = [0, sorted.length];
@@ -59,8 +61,9 @@ export function energyWithin(track, [from, to]) {
 /**
  * Of the calls that lie wholly in the range: regions by name, and a network's by the place of their label.
  * @param {Track<Spans>} track @param {TimeRange} range
+ * @param {number} [cold] The start of an inference whose layers do not count.
  */
-export function timesWithin(track, [from, to]) {
+export function timesWithin(track, [from, to], cold) {
   /** @type {Map<string | number, Time>} */
   const times = new Map();
   for (const { start, length, label, labels, network } of track.touching([from, to])) {
@@ -68,6 +71,7 @@ export function timesWithin(track, [from, to]) {
     const [counts, totals] = [new Float64Array(labels.length), new Float64Array(labels.length)];
     for (let index = 0; index < start.length; index++) {
       if (callStart[index] < from || callStart[index] >= to || callStart[index] + callLength[index] > to) continue;
+      if (callStart[index] === cold && label[index]) continue;
       counts[label[index]]++;
       totals[label[index]] += length[index];
     }
@@ -78,6 +82,32 @@ export function timesWithin(track, [from, to]) {
     });
   }
   return times;
+}
+
+/**
+ * The inferences in the range whose layers count. Where only some were timed, a cold first one cannot stand for the
+ * rest, as in apc/model/calls.py.
+ * @param {Track<Spans>} track @param {TimeRange} range @returns {Time & {cold?: number}}
+ */
+export function timedInferences(track, [from, to]) {
+  const timed = { count: 0, total: 0 };
+  const recent = new Set(); // of their starts, since threads mix their layers
+  let [inferences, first, firstLength] = [0, Infinity, 0];
+  let firstTimed = Infinity;
+  for (const { label, network } of track.touching([from, to])) {
+    for (let index = 0, last = -1; network && index < label.length; index++) {
+      const [start, length] = [network.inferenceStart[index], network.inferenceLength[index]];
+      if (start < from || start >= to || start + length > to) continue;
+      if (start < first) [first, firstLength] = [start, length];
+      if (!label[index]) inferences++;
+      if (!label[index] || start === last || recent.has((last = start))) continue;
+      if (recent.size >= MOST_RECENT) recent.clear();
+      recent.add(start);
+      [timed.count, timed.total, firstTimed] = [timed.count + 1, timed.total + length, Math.min(firstTimed, start)];
+    }
+  }
+  if (firstTimed !== first || timed.count < 2 || timed.count === inferences) return timed;
+  return { count: timed.count - 1, total: timed.total - firstLength, cold: first };
 }
 
 /** Each call stack that was sampled in the range, outermost first. @param {Samples} samples @param {TimeRange} range */
