@@ -17,6 +17,7 @@ from pyagent.wire.xml.xmltext import boolean
 
 UNIX_ONLY = "uds"
 _ANNOTATION_PORTS = (8082, 8083)
+_MAX_UNWINDING_RATE_HZ = 503  # each sample then takes 60 KiB of a ring
 _NOT_BUILT = (
     "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
     "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
@@ -55,6 +56,7 @@ class Options(argparse.Namespace):
     max_duration: float | None
     sample_rate: int | None
     call_stack_unwinding: bool | None
+    unwind: str | None
     exclude_kernel: bool | None
     off_cpu_time: bool | None
     counters: list[str]
@@ -92,7 +94,7 @@ class Options(argparse.Namespace):
         flags: dict[str, Any] = {
             "sample_rate_hz": self.sample_rate,
             "duration_s": self.max_duration,
-            "call_stacks": self.call_stack_unwinding,
+            "call_stacks": True if self.unwind else self.call_stack_unwinding,
             "exclude_kernel": self.exclude_kernel,
             "off_cpu": self.off_cpu_time,
             "working_dir": self.app_cwd,
@@ -103,6 +105,8 @@ class Options(argparse.Namespace):
         session = session._replace(**{name: value for name, value in flags.items() if value is not None})
         if session.sample_rate_hz is None:
             raise Failure(f"the session needs a sample_rate: {', '.join(SAMPLE_RATES_HZ)}")
+        if self.unwind == "dwarf":
+            return session._replace(sample_rate_hz=min(session.sample_rate_hz, _MAX_UNWINDING_RATE_HZ))
         return session
 
 
@@ -184,6 +188,8 @@ def build_parser() -> Parser:
     rates = "none, low (101 Hz), normal (1009 Hz, the default) or high (10007 Hz)"
     add("-r", "--sample-rate", metavar="RATE", type=checked(one_of(SAMPLE_RATES_HZ)), help=rates)
     add("-u", "--call-stack-unwinding", **yes_no, help="call stacks (yes)")
+    unwind: dict[str, Any] = {"metavar": "fp|dwarf", "type": str.lower, "choices": ("fp", "dwarf")}
+    add("--unwind", **unwind, help="find them by frame pointers (the default), or by unwind tables")
     add("-k", "--exclude-kernel", **yes_no, help="leave out kernel stacks and names (yes, unless system-wide)")
     add("-Y", "--off-cpu-time", **yes_no, help="call stacks at context switches (no)")
     add("-C", "--counters", metavar="LIST", action="append", default=[], help="NAME[:EVENT][@COUNT],...")
@@ -262,6 +268,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
         and not (options.app or may_get_command),
         "--print does not list a meter's counters: asking would use up caiman's one connection": options.daq
         and options.print,
+        "--unwind says how call stacks are found, so not with -u no": options.unwind
+        and options.call_stack_unwinding is False,
         "--json goes with --print counters": options.json and not options.print,
     }
     for message, applies in conflicts.items():

@@ -119,6 +119,7 @@ class Sampling(NamedTuple):
     inherit: str  # "yes", "no" or "poll"
     ring_pages: int | None
     python: bool = False
+    copies_stacks: bool = False  # to unwind them by their tables
     explains_waits: bool = False  # the stacks at switches may reach into the kernel
     expects_calls: bool = False  # regions or inferences were asked for
 

@@ -81,6 +81,7 @@ class Capture:
             off_cpu=session.off_cpu,
             inherit=options.inherit or "yes",
             ring_pages=options.mmap_pages,
+            copies_stacks=options.unwind == "dwarf" and session.call_stacks,
             python=not options.no_python,
             explains_waits=session.exclude_kernel is not True,
             expects_calls=bool(options.models or options.python_region or options.region),

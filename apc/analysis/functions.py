@@ -11,8 +11,10 @@ from pyagent.apc.analysis.schema import Function
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, distinct, sums_by
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.model.locations import MISSING
 from pyagent.apc.symbols.frames import Leaves
 from pyagent.apc.symbols.names import Names, Symbol
+from pyagent.apc.unwind.trust import StackChecker
 from pyagent.wire.data.words import Words
 
 
@@ -50,10 +52,11 @@ class Profile:
         # A region's neighbours in other threads are named too, whichever thread was asked for.
         self.names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder)
         self.symbols = self.names.symbols  # it grows as blocks are named
+        self._checker = StackChecker(self.names)
         self.unverified_files = self.names.unverified
 
     def stacks(self, samples: Samples) -> CallStacks:
-        located = self._capture.contents.address_maps.locate(samples)
+        located = self._checker.checked(self._capture.contents.address_maps.locate(samples))
         return CallStacks(located.of_sample, *self.names.frames(located))
 
     def blocks(self) -> Iterator[tuple[Samples, CallStacks]]:
@@ -82,6 +85,13 @@ class Tally:
         self._own = _added(self._own, sums_by(stacks.leaves.function[rows] + 1)[1:])
         self._total = _added(self._total, sums_by(function, counts[stack]))
 
+    def cut_percent(self, symbols: list[Symbol]) -> float | None:
+        """The share of the samples whose stack lacks callers."""
+        cut = sum(
+            total for symbol, total in zip(symbols, self._total.tolist(), strict=False) if symbol.module == MISSING.path
+        )
+        return 100 * cut / self.samples if self.samples else None
+
     def functions(self, symbols: list[Symbol]) -> list[Function]:
         """Hottest first."""
         own, total = _added(self._own, np.zeros_like(self._total)).tolist(), self._total.tolist()
@@ -93,6 +103,7 @@ class Tally:
                 "total": total[number],
             }
             for number in np.flatnonzero(self._total).tolist()
+            if symbols[number].module != MISSING.path
         ]
         return sorted(functions, key=lambda each: (-each["self"], -each["total"], each["name"] or "", each["module"]))
 

@@ -248,6 +248,7 @@ class Summary(_WhenAskedFor):
     sample_rate_hz: int | None
     sampled_on: list[str]
     samples: int
+    stacks_cut_percent: float | None
     cpu_time_s: float | None
     context_switches: int | None
     peak_rss_bytes: int | None

@@ -13,6 +13,7 @@ from pyagent.apc.analysis.work import Work, unfinished_calls
 from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.energy.calls import idle_power
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.unwind.trust import notes_on_cuts
 from pyagent.terminal.units import in_units
 from pyagent.wire.data.frames import WAITS_ATTRIBUTE
 from pyagent.wire.data.perf import LEADER_KEY
@@ -38,6 +39,8 @@ def summarise(
     if unverified := ", ".join(profile.unverified_files):
         warnings.append(f"the capture has no build id to check these files against: {unverified}")
     warnings += notes_on_names(functions, profile.names)
+    cut_percent = running.cut_percent(profile.symbols) if captured.has_call_stacks else None
+    warnings += notes_on_cuts(cut_percent, running.samples, facts.attributes)
     part, python = _part(capture), python_samples(capture)
     samples_per_cpu_s = captured.sample_rate_hz if facts.timer_keys else running.samples / (followed_s or 1)
     return {
@@ -70,6 +73,7 @@ def summarise(
         "sample_rate_hz": captured.sample_rate_hz if facts.timer_keys else None,
         "sampled_on": [choice.name for choice in captured.choices.values() if choice.period],
         "samples": running.samples,
+        "stacks_cut_percent": cut_percent,
         "cpu_time_s": cpu.cpu_time_s,
         "context_switches": cpu.context_switches,
         "peak_rss_bytes": None if part or journal.usage is None else journal.usage.get("peak_rss_bytes"),

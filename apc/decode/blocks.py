@@ -18,12 +18,22 @@ Addresses = NDArray[np.uint64]
 WHOLE_INFERENCE = -1  # in place of a layer
 
 
+class Origin(enum.IntEnum):
+    """How a frame was found."""
+
+    FRAME_POINTER = 0
+    EXACT = 1  # the thread was there
+    LINK_REGISTER = 2  # which may or may not have held the caller
+    SETTLED = 3  # it needs no check: the agent has unwound it, or no callers were asked for
+
+
 class Stacks(NamedTuple):
     """Distinct call stacks, one after another, each with its innermost frame first."""
 
     starts: Words  # of each stack's frames, and then their end
     address: Addresses  # for a caller, an address inside its call
     in_kernel: Mask
+    origin: Words | None = None
 
 
 class Samples(NamedTuple):

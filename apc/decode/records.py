@@ -80,7 +80,7 @@ class Records:
         cursor = self.start[rows] + 1 + len(fields)
         if attr.sample_type & Sample.READ:
             fields[Sample.READ] = cursor
-            head, stride = _read_layout(attr)
+            head, stride = perf.read_layout(attr)
             members = self._count_at(cursor) if attr.read_format & Read.GROUP else 1
             cursor = cursor + head + stride * members
         if attr.sample_type & Sample.CALLCHAIN:
@@ -90,7 +90,20 @@ class Records:
             fields[Sample.RAW] = cursor
             cursor = cursor + 1
         _require(cursor <= self.end[rows])
+        if attr.sample_type & Sample.REGS_USER:
+            if attr.sample_type & Sample.RAW:
+                cursor = cursor - 1 + ((self._at(cursor - 1) & 0xFFFFFFFF) + 4) // 8
+            fields[Sample.REGS_USER] = cursor
         return fields
+
+    def link_registers(self, samples: EventSamples) -> Words:
+        """0 where a sample has none, as on x86 and in a thread of the kernel."""
+        mask = samples.attr.user_registers
+        bit = next((each for each in (perf.ARM64_LINK_REGISTER, perf.ARM_LINK_REGISTER) if mask >> each & 1), None)
+        if bit is None or (abi := samples.fields.get(Sample.REGS_USER)) is None:
+            return np.zeros(len(samples.rows), np.int64)
+        place = abi + 1 + (mask & (1 << bit) - 1).bit_count()
+        return np.where((place < self.end[samples.rows]) & (self._at(abi) != 0), self._at(place), 0)
 
     def _count_at(self, indexes: Words) -> Words:
         counts = self._at(indexes)
@@ -102,7 +115,7 @@ class Records:
 
     def group_values(self, samples: EventSamples) -> tuple[Words, Words, Words]:
         """The running totals that these samples read from their group: row, perf id and value."""
-        head, stride = _read_layout(samples.attr)
+        head, stride = perf.read_layout(samples.attr)
         members = self.words[samples.fields[Sample.READ]].astype(np.intp)
         place = np.arange(members.sum()) - np.repeat(members.cumsum() - members, members)
         value_at = np.repeat(samples.fields[Sample.READ], members) + head + stride * place
@@ -125,12 +138,6 @@ def _record_starts(words: Words) -> Words:
             return np.asarray(starts, np.int64)
         starts = starts[np.isin(starts, np.append(0, ends))]
     return np.array(perf.record_starts(words.data), np.int64)
-
-
-def _read_layout(attr: Attr) -> tuple[int, int]:
-    """Words before the first value, and words for each value. Without GROUP only their sum has a meaning."""
-    head = attr.read_format & (Read.GROUP | Read.TIME_ENABLED | Read.TIME_RUNNING)
-    return head.bit_count(), 1 + (attr.read_format & (Read.ID | Read.LOST)).bit_count()
 
 
 def _require(conditions: Mask) -> None:

@@ -1,6 +1,5 @@
 """Turns sampled addresses into offsets in files, by each process's mappings as they were at the time."""
 
-import bisect
 import collections
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from pyagent.apc.decode.blocks import Addresses, Samples
 from pyagent.apc.decode.columns import History, distinct, numbered, pid_of, rows_by_value, runs_of_rows, where
 from pyagent.apc.decode.processes import NO_FILE, NO_PARENT, ProcessLog
+from pyagent.wire.data.mappings import overlay
 from pyagent.wire.data.words import Words
 from pyagent.wire.notes import CodeFile
 
@@ -31,6 +31,7 @@ class Located(NamedTuple):
     file: Words  # of each frame, as an index into `files`
     offset: Addresses
     files: list[CodeFile]
+    origin: Words | None = None  # of each frame, until `StackChecker` has used it
 
     def by_file(self) -> Iterator[tuple[CodeFile, Words]]:
         """Each file, with the frames that are in it."""
@@ -71,7 +72,8 @@ class AddressMaps:
         for each, begin, end in zip(changes.tolist(), edges, edges[1:], strict=False):
             file[begin:end], offset[begin:end] = self._look_up(self._space_after(each), address[begin:end])
         file[in_kernel], offset[in_kernel] = self._kernel, address[in_kernel]
-        return Located(of_sample, starts, file, offset, self._files)
+        origin = None if stacks.origin is None else stacks.origin[frames]
+        return Located(of_sample, starts, file, offset, self._files, origin)
 
     def _look_up(self, mappings: list[_Mapping], address: Addresses) -> tuple[Words, Addresses]:
         start, end, offset, file = np.array([(0, 0, 0, 0), *mappings], np.uint64).T
@@ -94,7 +96,7 @@ class AddressMaps:
         columns = (column.tolist() for column in (changes.start, changes.end, changes.offset, changes.file))
         for each, mapping in zip(pending[::-1], map(_Mapping._make, zip(*columns, strict=True)), strict=True):
             if mapping.file != NO_FILE:
-                _map(mappings, mapping)
+                overlay(mappings, mapping)
             elif (parents := int(self._basis[each])) >= 0:  # the parent's next child starts from here too
                 self._keep(parents, list(mappings))
         return self._keep(pending[0], mappings)
@@ -105,18 +107,6 @@ class AddressMaps:
         if len(self._spaces) > _MOST_SPACES_KEPT:
             self._spaces.popitem(last=False)
         return mappings
-
-
-def _map(mappings: list[_Mapping], new: _Mapping) -> None:
-    first = bisect.bisect_right(mappings, new.start, key=lambda old: old.end)
-    last = bisect.bisect_left(mappings, new.end, key=lambda old: old.start)
-    pieces = [new]
-    for old in mappings[first:last]:
-        if old.start < new.start:
-            pieces.insert(0, old._replace(end=new.start))
-        if old.end > new.end:
-            pieces.append(old._replace(start=new.end, offset=(old.offset + new.end - old.start) % (1 << 64)))
-    mappings[first:last] = pieces
 
 
 def sampled_offsets(located: Iterable[Located]) -> Offsets:

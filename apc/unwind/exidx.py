@@ -1,4 +1,4 @@
-""".ARM.exidx and .ARM.extab, as Arm's Exception Handling ABI has them. Their rules hold only between prologue and epilogue."""
+""".ARM.exidx and .ARM.extab, of Arm's Exception Handling ABI. Their rules do not hold in prologues or epilogues."""
 
 import bisect
 import contextlib

@@ -14,6 +14,7 @@ _X86_INDIRECT_CALL = re.compile(
     rb"\xff(?:[\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x53\x55-\x57].|\x54..|[\x15\x90-\x93\x95-\x97].{4}|[\x14\x94].{5})\Z",
     re.DOTALL,
 )
+_X86_PLT_SLOT = re.compile(rb"(\xf3\x0f\x1e\xfa)?\xf2?\xff\x25")  # perhaps endbr64 and bnd, then jmp *n(%rip)
 _ARM64_CALL_THROUGH = (0xFEFFF000, 0xD63F0000)  # blr, also with authentication
 _ARM64_SETS_RECORD = (0xFFC003FF, 0x910003FD)  # add x29, sp, #n
 _ARM64_MOVES_RECORD = (0xFE007FFF, 0xA8007BFD)  # stp or ldp x29, x30, [sp ...]
@@ -68,6 +69,10 @@ def signal_rule(machine: Machine, code: bytes) -> Rule | None:
     """If `code` begins with what a signal's handler returns to."""
     text = code.hex()
     return next((rule for trampoline, rule in _TRAMPOLINES[machine].items() if text.startswith(trampoline)), None)
+
+
+def is_x86_plt_slot(code: bytes) -> bool:
+    return _X86_PLT_SLOT.match(code) is not None
 
 
 def ends_thread(machine: Machine, code: bytes) -> bool:

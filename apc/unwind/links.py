@@ -45,6 +45,8 @@ class _LinkFinder:
     def link_at(self, offset: int) -> int:
         table = self._table
         on_return = table.rule_on_return(offset + 1)
+        if table.machine is ARM:
+            on_return = (on_return or table.rule_on_return(offset + 2)) if offset % 2 else None  # in Arm code, or Thumb
         # An instruction of one byte can follow one that looks like the start of a call. Its rule is the same.
         rule = on_return or table.rule_at(offset)
         link = KNOWN | (ENDS_CALL if on_return else 0)

@@ -93,7 +93,7 @@ class UnwindTable:
         )
 
     def starts(self) -> list[int]:
-        tables = [*self._frame_sections(), *filter(None, [self._exidx])]
+        tables: list[FrameSection | ExceptionIndex] = [*self._frame_sections(), *filter(None, [self._exidx])]
         addresses = {address for table in tables for address in table.starts()}
         code = self._elf.code
         return sorted(each - at + start for each in addresses for start, size, at in code if 0 <= each - at < size)
@@ -130,6 +130,16 @@ class UnwindTable:
             return OUTERMOST
         rule = self._by_exidx(inside)
         return arm_code.rule_from_code(self.read, inside + 1, is_thumb, after_call=True) if rule is UNKNOWN else rule
+
+    def may_follow_undescribed(self, offset: int) -> bool:
+        """Is it the return address of a call that can have gone to code with no table?"""
+        if self._shift(offset) is None or (call := self.call_before(offset)) is None:
+            return False
+        if call.distance is None:
+            return True
+        target = offset + call.distance
+        is_in_plt = landmarks.is_x86_plt_slot(self.read(target, landmarks.LONGEST_BYTES))
+        return self._shift(target) is not None and (is_in_plt or self.entry_at(target) is None)
 
     def _by_dwarf(self, offset: int) -> Rule:
         entry = self.entry_at(offset)

@@ -3,29 +3,35 @@
 import asyncio
 import contextlib
 import errno
+import importlib
 import mmap
 import os
 from collections.abc import Collection, Coroutine, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from pyagent.collectors.base import Board, Chosen, Collector, Gap, Offer, Pace, Recipient, Run, gap_note, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
 from pyagent.collectors.perf import event, processes
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
-from pyagent.collectors.perf.layout import EventLayout, Planned
+from pyagent.collectors.perf.layout import EventLayout, Planned, as_announced, copy_bytes
 from pyagent.collectors.perf.offers import SCHED_SWITCH, PerfOffer, perf_offers
 from pyagent.collectors.perf.opened import OpenEvents
 from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.collectors.perf.ring import Ring
 from pyagent.collectors.perf.tracefs import find_tracefs
+from pyagent.collectors.perf.waits import WaitStacks
 from pyagent.collectors.polling.files import FileReader
 from pyagent.linux.files import list_folder, read_bytes, read_text
 from pyagent.linux.processes import all_pids
 from pyagent.wire.data import perf
-from pyagent.wire.data.frames import Attrs, attrs_frame
+from pyagent.wire.data.frames import UNWIND_ATTRIBUTE, WAITS_ATTRIBUTE, Attrs, attrs_frame
 from pyagent.wire.errors import Failure
 
-_RING_BYTES = 4 << 20
+if TYPE_CHECKING:
+    from pyagent.collectors.perf.unwinding import Unwinder
+
+_RING_BYTES, _COPYING_RING_BYTES = 4 << 20, 16 << 20
 _ATTACH_ATTEMPTS = 3
 _THREAD_POLL_S = 0.1
 
@@ -44,11 +50,13 @@ class PerfCollector(Collector):
         self._trackers: OpenEvents | None = None  # with -I poll
         self._tracker_keys: list[tuple[int, int]] = []
         self._before_summary: list[bytes] = []
+        self._waits: WaitStacks | None = None
         self._kallsyms: list[bytes] = []  # read early, as that is slow
         self._keys: dict[tuple[int, int], list[tuple[int, int]]] = {}  # perf ids with their keys, by thread and CPU
         self._tasks: set[asyncio.Task[None]] = set()
         self._stack = contextlib.AsyncExitStack()
         self._drain: Drain | None = None
+        self._unwinder: Unwinder | None = None
 
     def describe(self) -> Iterable[Offer]:
         folders = core_pmus()
@@ -78,13 +86,22 @@ class PerfCollector(Collector):
             return
         # A thread's events may be opened for a CPU that is offline, and so are ready when it returns.
         layout = EventLayout(sampling, access, self._tracefs, cpus_in_state("present"), run.launched_pid is not None)
-        plan = layout.plan(counters)
+        if sampling.copies_stacks and not layout.registers.numbers:
+            raise Failure(f"--unwind dwarf knows x86-64, arm64 and 32-bit Arm, and this is {os.uname().machine}")
         owner = self._map_rings(layout)
+        copied = copy_bytes(next(iter(self._rings.values())).size) if sampling.copies_stacks else 0
+        plan = layout.plan(counters, copied)
         run.rings = list(self._rings.values())
         run.switch_format = layout.formats[SCHED_SWITCH] if layout.traces_switches else b""
         self._announce(layout, owner, plan)
         self._events = OpenEvents(plan, self._rings)
+        if copied:
+            self._prepare_unwinding(layout, self._events, copied)
         self._open_everything()
+        if layout.takes_waits_on_demand:
+            run.summary[WAITS_ATTRIBUTE] = "1"
+        if layout.sees_waits:
+            self._waits = WaitStacks(run, self._events)
         if sampling.inherit == "poll":
             self._trackers = OpenEvents([layout.tracker()], self._rings)
             self._open_trackers(self._trackers, self._events.places)
@@ -95,6 +112,15 @@ class PerfCollector(Collector):
         self._kallsyms = self._read_kallsyms()
         if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
             run.poll(self._events, counting, Pace())
+
+    def _prepare_unwinding(self, layout: EventLayout, events: OpenEvents, copied_bytes: int) -> None:
+        from pyagent.collectors.perf.unwinding import Unwinder
+
+        importlib.import_module("elftools.elf.elffile")  # now, and not while a ring fills
+        self._unwinder = Unwinder(layout.registers, events.copying)
+        self._run.summary[UNWIND_ATTRIBUTE] = str(copied_bytes)
+        for ring in self._rings.values():
+            ring.copy_bytes = copied_bytes
 
     def _read_kallsyms(self) -> list[bytes]:
         is_wanted = not (self._run.sampling.exclude_kernel or self._access.no_kernel)
@@ -116,7 +142,9 @@ class PerfCollector(Collector):
     def _map_rings(self, layout: EventLayout) -> perf.Attr:
         """As large as the limit on locked memory allows, up to the default. Returns their owner."""
         pages = self._run.sampling.ring_pages
-        size = pages * mmap.PAGESIZE if pages else _RING_BYTES
+        size = (
+            pages * mmap.PAGESIZE if pages else _COPYING_RING_BYTES if self._run.sampling.copies_stacks else _RING_BYTES
+        )
         while True:
             try:
                 for cpu in cpus_in_state("present"):
@@ -131,10 +159,12 @@ class PerfCollector(Collector):
 
     def _announce(self, layout: EventLayout, owner: perf.Attr, plan: Sequence[Planned]) -> None:
         attrs = {perf.RING_OWNER_KEY: owner} | {
-            planned.key: next(iter(planned.attrs.values()))._replace(wakeup_bytes=owner.wakeup_bytes)
+            planned.key: as_announced(next(iter(planned.attrs.values())))._replace(wakeup_bytes=owner.wakeup_bytes)
             for planned in plan
             if not planned.only_counts
         }
+        if layout.takes_waits_on_demand:
+            attrs[perf.LEADER_KEY] = attrs[perf.LEADER_KEY]._replace(flags=layout.leader(has_stack=True).flags)
         self._before_summary.append(
             attrs_frame(
                 *((Attrs.FORMAT, text) for text in layout.formats.values()),
@@ -208,12 +238,17 @@ class PerfCollector(Collector):
         while self._kallsyms:
             run.output.send(self._kallsyms.pop())
         self._send_keys_and_cpus(run.output)
-        self._drain = Drain(run, list(self._rings.values()))
+        self._drain = Drain(run, list(self._rings.values()), self._unwinder)
         self._stack.push_async_callback(self._drain.finish)
         for events in filter(None, (self._trackers, self._events)):
             self._stack.callback(events.disable)
             if run.sampling.system_wide or run.launched_pid is None:  # a launched program's exec enables its events
                 events.enable(events.places)
+        if self._waits is not None:
+            self._stack.push_async_callback(self._waits.finish)
+            run.on_calls, self._drain.on_flush = self._waits.begin, self._waits.regulate
+            if run.sampling.expects_calls or run.sampling.off_cpu:
+                self._waits.begin()
         self._hotplug = self._stack.enter_context(contextlib.closing(HotplugWatch(self._on_cpu_change)))
         self._stack.callback(self._online_file.close)
         if run.sampling.inherit == "poll":
@@ -233,6 +268,8 @@ class PerfCollector(Collector):
                 recipient.send(frame)
             self._send_keys_and_cpus(recipient)
             self._in_background(describe())
+            if self._waits is not None:
+                self._waits.recap(recipient)
 
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -304,6 +341,8 @@ class PerfCollector(Collector):
         for events in filter(None, (self._trackers, self._events)):
             events.discard(events.places)
         self._close_rings()
+        if self._unwinder is not None:
+            self._unwinder.close()
 
     def _close_rings(self) -> None:
         while self._rings:

@@ -8,6 +8,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from pyagent.collectors.base import Run, now_ns
 from pyagent.collectors.family import Birth
@@ -16,6 +17,9 @@ from pyagent.wire.data import perf
 from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, perf_data_frame
 from pyagent.wire.data.mappings import parse_mmap2
 from pyagent.wire.data.packed import MAX_PACKED_BYTES, pack_all
+
+if TYPE_CHECKING:
+    from pyagent.collectors.perf.unwinding import Unwinder
 
 # NumPy packs far faster than plain Python, but costs time and memory to load. It is loaded once the rounds have
 # together held this much more than the easy amount each: so at once when a ring wakes us, never at a low rate.
@@ -38,11 +42,13 @@ class Drain:
     When the output has no room the rings are left alone, so that the kernel counts exactly what is lost.
     """
 
-    def __init__(self, run: Run, rings: Sequence[Ring]) -> None:
+    def __init__(self, run: Run, rings: Sequence[Ring], unwinder: "Unwinder | None" = None) -> None:
+        self._unwinder = unwinder
         self._run = run
         self._rings = rings
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()  # against the family, which peeks into the rings from any thread
+        self.on_flush: Callable[[], None] = lambda: None
         self._watching = False
         self._pack: Callable[[bytes], _Pieces] = _pack_plainly
         self._excess_bytes = 0
@@ -53,6 +59,7 @@ class Drain:
         self._watch(True)
 
     def flush(self) -> None:
+        self.on_flush()
         waiting_bytes = sum(len(records) for taken in self._waiting for records in taken.values())
         self._watch(self._run.output.has_room and waiting_bytes < _MAX_WAITING_BYTES)
         if not self._watching:
@@ -96,15 +103,17 @@ class Drain:
 
     def _take_round(self) -> _Round:
         with self._lock:
-            taken = {ring.cpu: self._take(ring) for ring in self._rings}
+            had_overflowed = [ring.may_have_lost for ring in self._rings]
+            rings = self._rings
+            taken = self._unwinder.take(rings) if self._unwinder else {ring.cpu: ring.take() for ring in rings}
+            for ring, had in zip(rings, had_overflowed, strict=True):
+                self._look_through(taken[ring.cpu], had or ring.may_have_lost)
             self._tell_of_births(taken.values())
         return taken
 
-    def _take(self, ring: Ring) -> bytes:
+    def _look_through(self, records: bytes, may_have_lost: bool) -> None:
         """Records are walked only where a cheap sign says that there is something to find."""
-        had_overflowed = ring.may_have_lost
-        records = ring.take()
-        if had_overflowed or ring.may_have_lost:
+        if may_have_lost:
             lost = sum(perf.LOST.unpack_from(record)[0] for record in perf.records_of_type(records, perf.Record.LOST))
             self._run.output.count_lost("perf_records", lost)
             self._run.family.note_lost_births()
@@ -112,7 +121,6 @@ class Drain:
         if (mapped := self._run.mapped_files) is not None and records.rfind(_MMAP2_HEADER) >= 0:
             for pid, mapping in map(parse_mmap2, perf.records_of_type(records, perf.Record.MMAP2)):
                 mapped.setdefault(mapping.file, (pid, time.time_ns()))
-        return records
 
     def _peek_for_births(self) -> None:
         with self._lock:

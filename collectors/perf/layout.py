@@ -7,6 +7,7 @@ from pyagent.collectors.base import Chosen, Sampling
 from pyagent.collectors.perf import tracefs
 from pyagent.collectors.perf.event import USER_ONLY, Access
 from pyagent.collectors.perf.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH, PerfOffer
+from pyagent.collectors.perf.registers import kernel_registers
 from pyagent.wire.data import perf
 from pyagent.wire.data.perf import Attr, EventType, Flag, Read, Sample, Software
 
@@ -16,12 +17,29 @@ _TRACKING = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
 _ALONE = Flag.DISABLED | Flag.PINNED
 _MAX_WAKEUP_BYTES = 1 << 20  # few wake-ups, and a batch that nearly always fits one frame
 
+_MAX_COPY_BYTES = 60 << 10  # a record has at most 64 KiB
+_MIN_COPY_BYTES, _COPIES_IN_A_RING = 8 << 10, 32
+_COPYING = Sample.REGS_USER | Sample.STACK_USER
+
+
+def copy_bytes(ring_bytes: int) -> int:
+    return min(max(ring_bytes // _COPIES_IN_A_RING, _MIN_COPY_BYTES), _MAX_COPY_BYTES)
+
+
+def as_announced(attr: Attr) -> Attr:
+    """Readers get the samples of an event that copies stacks with a call chain in place of the copy."""
+    if not attr.user_stack_bytes:
+        return attr
+    flags, sample_type = attr.flags & ~Flag.EXCLUDE_CALLCHAIN_USER, attr.sample_type & ~_COPYING
+    return attr._replace(flags=flags, sample_type=sample_type, user_registers=0, user_stack_bytes=0)
+
 
 class Planned(NamedTuple):
     key: int
     attrs: Mapping[int, Attr]  # by CPU
     chosen: Chosen | None = None
     joins_leader: bool = False
+    is_on_demand: bool = False  # `WaitStacks` enables it
 
     @property
     def name(self) -> str:
@@ -45,6 +63,11 @@ class EventLayout:
         self.traces_switches = sampling.system_wide and not (
             access.no_kernel or access.no_payloads or tracefs.why_missing(tracefs_folder, SCHED_SWITCH)
         )
+        self.sees_waits = sampling.explains_waits and not access.no_kernel
+        self.takes_waits_on_demand = (
+            self.sees_waits and sampling.call_stacks and not (sampling.off_cpu or sampling.system_wide)
+        )
+        self.registers = kernel_registers()
         self._flags = 0
         self._sample_type = _EVERY_SAMPLE
         if not sampling.system_wide:
@@ -56,16 +79,21 @@ class EventLayout:
     def ring_owner(self, ring_bytes: int) -> Attr:
         attr = self._recording(Attr(EventType.SOFTWARE, Software.DUMMY), 0, _ALONE | self._tracking)
         flags = attr.flags & ~(Flag.INHERIT | Flag.ENABLE_ON_EXEC)
-        return attr._replace(flags=flags, wakeup_bytes=min(ring_bytes // 2, _MAX_WAKEUP_BYTES))
+        wakeup_bytes = ring_bytes // 4 if self._sampling.copies_stacks else min(ring_bytes // 2, _MAX_WAKEUP_BYTES)
+        return attr._replace(flags=flags, wakeup_bytes=wakeup_bytes)
 
     def tracker(self) -> Planned:
         """For `-I poll`. Unlike the other events it is inherited, so that no birth, name or mapping is missed."""
         attr = self._recording(Attr(EventType.SOFTWARE, Software.DUMMY), 0, _ALONE | self._tracking | Flag.INHERIT)
         return Planned(perf.RING_OWNER_KEY, dict.fromkeys(self._cpus, attr))
 
-    def plan(self, counters: Sequence[tuple[Chosen, PerfOffer]]) -> list[Planned]:
-        """The leader comes first."""
-        planned = [Planned(perf.LEADER_KEY, dict.fromkeys(self._cpus, self._leader()))]
+    def plan(self, counters: Sequence[tuple[Chosen, PerfOffer]], copy_bytes: int = 0) -> list[Planned]:
+        """The leader comes first. `copy_bytes` is how much of the stack a sample holds, if any."""
+        planned = [Planned(perf.LEADER_KEY, dict.fromkeys(self._cpus, self.leader(self._sampling.off_cpu)))]
+        if self.takes_waits_on_demand:  # under one key, the two make the stream of gatord's leader with -Y yes
+            waits = self.leader(True)
+            waits = waits._replace(flags=waits.flags & ~(self._tracking | Flag.CONTEXT_SWITCH | Flag.ENABLE_ON_EXEC))
+            planned.append(Planned(perf.LEADER_KEY, dict.fromkeys(self._cpus, waits), is_on_demand=True))
         if self._sampling.rate_hz and not any(chosen.choice.period for chosen, _ in counters):
             planned.append(
                 Planned(perf.TIMER_KEY, dict.fromkeys(self._cpus, self._timer()), None, self.traces_switches)
@@ -73,10 +101,36 @@ class EventLayout:
         for chosen, offer in counters:
             cpus = self._cpus if offer.cpus is None else offer.cpus
             planned.append(Planned(chosen.key, {cpu: self._counter(chosen, offer, cpu) for cpu in cpus}, chosen))
-        return planned
+        return [self._with_registers(each, copy_bytes) for each in planned]
 
-    def _leader(self) -> Attr:
-        stack = self._with_stack if self._sampling.off_cpu else 0
+    def _with_registers(self, planned: Planned, copy_bytes: int) -> Planned:
+        """Waits that were not asked for, and a tracepoint that is only counted, can come far too often for copies."""
+        copies = copy_bytes and not planned.is_on_demand and (planned.chosen is None or planned.chosen.choice.period)
+
+        def extended(attr: Attr) -> Attr:
+            if not attr.sample_type & Sample.CALLCHAIN or not (copies or self.registers.link_mask):
+                return attr
+            if not copies:
+                return attr._replace(
+                    sample_type=attr.sample_type | Sample.REGS_USER, user_registers=self.registers.link_mask
+                )
+            return attr._replace(
+                sample_type=attr.sample_type | _COPYING,
+                flags=attr.flags | Flag.EXCLUDE_CALLCHAIN_USER,
+                user_registers=self.registers.unwinding_mask,
+                user_stack_bytes=copy_bytes,
+            )
+
+        return planned._replace(attrs={cpu: extended(attr) for cpu, attr in planned.attrs.items()})
+
+    def leader(self, has_stack: bool) -> Attr:
+        """Only the kernel's part of a stack tells a lock from I/O."""
+        attr = self._leader(self._with_stack if has_stack else 0)
+        return (
+            attr._replace(flags=attr.flags & ~Flag.EXCLUDE_CALLCHAIN_KERNEL) if has_stack and self.sees_waits else attr
+        )
+
+    def _leader(self, stack: int) -> Attr:
         flags = _ALONE | (0 if self._sampling.inherit == "poll" else self._tracking)
         if self.traces_switches:
             sample_type = Sample.TID | Sample.READ | Sample.PERIOD | Sample.RAW | stack

@@ -39,6 +39,8 @@ class OpenEvents:
         self._open: dict[tuple[int, int], list[_Open]] = {}  # by thread and CPU
         self._counting: dict[int, _Open] = {}  # by descriptor
         self._final_totals: _Totals = []  # of events closed since the last read
+        self._is_demanded = False
+        self.copying: dict[int, perf.Attr] = {}  # by perf id: every event that ever copied stacks
         self.refused: dict[str, Gap] = {}
 
     @property
@@ -58,6 +60,8 @@ class OpenEvents:
                 self._counting |= {each.fd: each for each in opened if each.planned.only_counts}
         recording = [each for each in opened if not each.planned.only_counts]
         for each in recording:
+            if each.planned.attrs[cpu].user_stack_bytes:
+                self.copying[event.event_id(each.fd)] = each.planned.attrs[cpu]
             event.redirect(each.fd, self._rings[cpu].fd)
         return [(event.event_id(each.fd), each.planned.key) for each in recording]
 
@@ -77,8 +81,19 @@ class OpenEvents:
     def enable(self, places: Collection[tuple[int, int]]) -> None:
         for place in places:
             for each in self._open[place]:
-                if not each.planned.joins_leader:
+                if not each.planned.joins_leader and (self._is_demanded or not each.planned.is_on_demand):
                     event.enable(each.fd)
+
+    def _on_demand(self) -> list[int]:
+        return [each.fd for opened in self._open.values() for each in opened if each.planned.is_on_demand]
+
+    def switch_on_demand(self, is_demanded: bool) -> None:
+        self._is_demanded = is_demanded
+        for fd in self._on_demand():
+            (event.enable if is_demanded else event.disable)(fd)
+
+    def count_on_demand(self) -> int:
+        return sum(int.from_bytes(os.read(fd, _TIME_RUNNING.size)[:8], sys.byteorder) for fd in self._on_demand())
 
     def disable(self) -> None:
         """The leaders last, so that no sample lacks the switch that brought its thread in."""

@@ -13,6 +13,7 @@ _CPU = Data.SAMPLES | Data.SWITCHES
 # What each key of the report is made from. A figure depends on the data of every key on the way to it.
 _MADE_FROM = {
     "samples": Data.SAMPLES,
+    "stacks_cut_percent": Data.SAMPLES,
     "functions": Data.SAMPLES,
     "inlined_functions": Data.SAMPLES,
     "python_samples": Data.SAMPLES,

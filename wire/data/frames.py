@@ -32,6 +32,7 @@ TIME_KEY, THREAD_KEY, CORE_KEY = 0, 1, 2  # reserved in block counter frames
 FIRST_COUNTER_KEY = 4
 AGENT_ATTRIBUTE = "pyagent.version"  # in the summary
 WAITS_ATTRIBUTE = "pyagent.wait_stacks"  # the stacks at switches were not asked for, and only some switches have one
+UNWIND_ATTRIBUTE = "pyagent.unwind"  # likewise, and only with --unwind dwarf
 CLOSE_STREAM = -1  # as an external frame's stream: its data is the packed id of the stream that closed
 
 

@@ -1,9 +1,10 @@
 """Executable mappings, from MMAP2 records and from /proc/PID/maps."""
 
+import bisect
 import functools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pyagent.wire.data import perf
 from pyagent.wire.notes import JIT_PATH, CodeFile
@@ -22,6 +23,22 @@ class Mapping(NamedTuple):
     end: int
     offset: int
     file: CodeFile
+
+
+M = TypeVar("M", bound=Any)  # a Mapping, or a tuple like it
+
+
+def overlay(mappings: list[M], new: M) -> None:
+    """Puts it among the sorted ones, in place of whatever it covers."""
+    first = bisect.bisect_right(mappings, new.start, key=lambda old: old.end)
+    last = bisect.bisect_left(mappings, new.end, key=lambda old: old.start)
+    pieces = [new]
+    for old in mappings[first:last]:
+        if old.start < new.start:
+            pieces.insert(0, old._replace(end=new.start))
+        if old.end > new.end:
+            pieces.append(old._replace(start=new.end, offset=(old.offset + new.end - old.start) % (1 << 64)))
+    mappings[first:last] = pieces
 
 
 def _mapping(pid: int, start: int, end: int, offset: int, file: CodeFile) -> Mapping:

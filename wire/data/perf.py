@@ -53,11 +53,16 @@ class Sample:
     PERIOD = 0x100
     STREAM_ID = 0x200
     RAW = 0x400
+    REGS_USER = 0x1000
+    STACK_USER = 0x2000
     IDENTIFIER = 0x10000
 
     # The one-word fields, in the order of a sample and of the trailer of any other record.
     LEADING = (IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD)
     TRAILING = (TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER)
+
+
+LEADING_FIELDS = sum(Sample.LEADING)
 
 
 class Read:
@@ -86,6 +91,7 @@ class Flag:
     WATERMARK = 1 << 14
     SAMPLE_ID_ALL = 1 << 18
     EXCLUDE_CALLCHAIN_KERNEL = 1 << 21
+    EXCLUDE_CALLCHAIN_USER = 1 << 22
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
@@ -111,6 +117,10 @@ class Record(enum.IntEnum):
 FIRST_MARKER = (1 << 64) - 4095
 USER_MARKER = (1 << 64) - 512
 KERNEL_MARKER = (1 << 64) - 128
+# A chain that the agent has unwound ends with a USER_MARKER, and has this address wherever callers are missing.
+MISSING_CALLERS = 0
+
+ARM_LINK_REGISTER, ARM64_LINK_REGISTER = 14, 30  # their bits in `user_registers`
 
 MISC_MODE = 0x7
 MISC_USER = 2
@@ -128,7 +138,9 @@ ATTR = Padded(
         "read_format" / Int64ul,
         "flags" / Int64ul,
         "wakeup_bytes" / Int32ul,
-        Padding(40),
+        Padding(28),
+        "user_registers" / Int64ul,
+        "user_stack_bytes" / Int32ul,
         "clockid" / Int32sl,
     ),
 )
@@ -145,6 +157,8 @@ class Attr(NamedTuple):
     flags: int = 0
     wakeup_bytes: int = 0
     clockid: int = 0
+    user_registers: int = 0
+    user_stack_bytes: int = 0
 
     def encode(self) -> bytes:
         raw: bytes = ATTR.build({**self._asdict(), "size": ATTR_BYTES})
@@ -154,6 +168,12 @@ class Attr(NamedTuple):
     def decode(cls, raw: bytes) -> "Attr":
         fields = ATTR.parse(raw.ljust(ATTR_BYTES, b"\0"))
         return cls(*(fields[name] for name in cls._fields))
+
+
+def read_layout(attr: Attr) -> tuple[int, int]:
+    """Words before a sample's first value, and words for each value. Without GROUP only their sum has a meaning."""
+    head = attr.read_format & (Read.GROUP | Read.TIME_ENABLED | Read.TIME_RUNNING)
+    return head.bit_count(), 1 + (attr.read_format & (Read.ID | Read.LOST)).bit_count()
 
 
 # The fixed parts of records, from the header on. A name, where there is one, follows.

@@ -23,6 +23,7 @@ class Cluster(NamedTuple):
 class Captured(NamedTuple):
     sample_rate_hz: int
     choices: dict[int, Choice]  # by key
+    has_call_stacks: bool = True
 
 
 def build_request(document: str) -> bytes:
@@ -101,6 +102,7 @@ def parse_captured(document: bytes) -> Captured:
             for element in root.iter("counter")
             if element.get("type")  # gatord's constants have none
         },
+        has_call_stacks=root.get("backtrace_processing") != "none",
     )
 
 
