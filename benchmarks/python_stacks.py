@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 from harness import PYAGENT, report, run, share_of_a_core
 
+PY_SPY = shutil.which("py-spy") or str(Path(sys.executable).with_name("py-spy"))
 WORKLOAD = [sys.executable, Path(__file__).with_name("python_workload.py")]
 FUNCTIONS = ("arithmetic", "square", "hashing", "parsing")
 SECONDS = 25  # at 100 Hz, chance alone then moves a share by about one point
@@ -20,7 +21,7 @@ SECONDS = 25  # at 100 Hz, chance alone then moves a share by about one point
 
 def _command(profiler: str, *flags: object) -> list[object]:
     if profiler == "py-spy":
-        return ["py-spy", "record", "--rate", 100, "--format", "raw", "--function", "--output", "spy.txt", *flags]
+        return [PY_SPY, "record", "--rate", 100, "--format", "raw", "--function", "--output", "spy.txt", *flags]
     shutil.rmtree("x.apc", ignore_errors=True)
     return [PYAGENT, "--no-symbols", "-o", "x.apc", *flags]
 
