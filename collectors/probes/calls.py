@@ -7,13 +7,12 @@ a function that was jumped to end the call, and shows which calls an exception o
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from pyagent.collectors.probes.runtimes import Act
+from pyagent.collectors.probes.runtimes import WITHOUT_ENDS
 from pyagent.collectors.probes.sites import NEVER, PROCESS_ENDED, RECORDS_LOST, Function, Hit, Site
 
 PAGE_MASK = 0xFFF  # of the part of an address that does not depend on where its file is loaded
 _MOST_OPEN_CALLS = 1 << 17  # of a thread
 _STACK_BYTES = 64 << 20  # frames that are further apart are on different stacks
-_ENDS_AT_ONCE = (Act.FREE, Act.LOAD, Act.BEGIN)
 
 
 class Call(NamedTuple):
@@ -95,7 +94,7 @@ class Pairing:
         call = Call(hit, function, is_blind, outer)
         if function.act or is_blind:
             self._listener.began(call)
-        if function.act not in _ENDS_AT_ONCE:
+        if function.act not in WITHOUT_ENDS:
             calls[key] = call
 
     def _unwind(self, calls: _OpenCalls, frame: int, time_ns: int) -> None:

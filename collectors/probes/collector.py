@@ -123,6 +123,7 @@ class ProbeCollector(Collector):
         self._worker.submit(run)
 
     def _on_mapped(self, mappings: list[Mapped]) -> None:
+        mappings = [each for each in mappings if self._regions or not self._processes.is_left_to_hooks(each)]
         self._in_background(functools.partial(self._placer.place_in_new, mappings))
 
     def _watch_return(self, function: Function, pid: int, address: int) -> None:

@@ -9,7 +9,7 @@ from pyagent.collectors.base import Recipient, Run
 from pyagent.collectors.models.stream import ModelStream
 from pyagent.collectors.probes.calls import Call
 from pyagent.collectors.probes.processes import Processes
-from pyagent.collectors.probes.runtimes import RUNS, Act, Runtime
+from pyagent.collectors.probes.runtimes import OPENINGS, RUNS, Act, Runtime
 from pyagent.linux.files import read_bytes
 from pyagent.linux.processes import folder_of
 from pyagent.wire.data.packed import signed
@@ -81,6 +81,7 @@ class _Handles:
         self._runtime, self._pid, self._networks = runtime, pid, networks
         self._models: dict[int, _Model] = {}  # by handle
         self._serial = 0
+        self._mentioned: collections.deque[str] = collections.deque(maxlen=_MOST_HANDLES)  # of handles yet to run
         self._begun: dict[int, int] = {}  # by thread, the handle whose runs there make one inference
         self._held: dict[int, _Inference] = {}  # each may still grow. By handle, or by minus its thread
 
@@ -92,6 +93,8 @@ class _Handles:
             self._models.pop(handle, None)
         elif act is Act.LOAD and isinstance(value, bytes):
             self._name(handle, _Model(self._runtime.name, os.fsdecode(value)))
+        elif act is Act.MENTION and isinstance(value, bytes):
+            self._mentioned.append(os.fsdecode(value))
         elif act is Act.BEGIN:
             self._release(-tid)
             self._begun[tid] = handle
@@ -135,7 +138,11 @@ class _Handles:
         self._models[handle] = model
 
     def _guess(self) -> _Model:
-        """Of one that was opened unseen. If the process has mapped a single model, it is that."""
+        """Of a handle whose making was not seen. It is named only if there is a single file that it can be of."""
+        if len(set(self._mentioned)) > 1:
+            self._mentioned = collections.deque([""] * len(self._mentioned), _MOST_HANDLES)
+        if self._mentioned and (path := self._mentioned.pop()):
+            return _Model(self._runtime.name, path)
         lines = os.fsdecode(read_bytes(f"{folder_of(self._pid)}/maps")).splitlines() if self._runtime.suffix else []
         if len(paths := {line[line.find("/") :] for line in lines if line.endswith(self._runtime.suffix)}) == 1:
             return _Model(self._runtime.name, paths.pop())
@@ -171,7 +178,7 @@ class Inferences:
     def began(self, call: Call) -> None:
         if call.function.act in RUNS:
             self._running.setdefault(call.hit[2], call)
-        elif call.function.act in (Act.OPEN, Act.LOAD):
+        elif call.function.act in OPENINGS:
             self.seen_opening.add(call.function.subject.name)
         self._handles_of(call).began(call)
 

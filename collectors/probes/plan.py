@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pyagent.collectors.probes.code import onnxruntime
 from pyagent.collectors.probes.code.binary import Binary, Identity, Symbol, identity_of
 from pyagent.collectors.probes.code.machine import Machine, Unprobeable
 from pyagent.collectors.probes.code.names import find_functions, fuller_names
 from pyagent.collectors.probes.code.outline import machine_of, outline_of, return_sites
-from pyagent.collectors.probes.runtimes import RUNS, RUNTIMES, Act, Runtime
+from pyagent.collectors.probes.runtimes import OPENINGS, RUNS, RUNTIMES, WITHOUT_ENDS, Act, Runtime
 from pyagent.collectors.probes.sites import Batch, Function, Probe, Site, Subject
 from pyagent.wire.errors import explain
 
@@ -138,11 +139,24 @@ class Planner:
             if runtime is None or not is_runtime_in(binary, runtime):
                 continue
             by_shape: dict[bool, list[Probe]] = {False: [], True: []}
-            for name, symbols in find_functions(binary, runtime.functions).items():
+            for name, symbols in self._entry_points(binary, runtime).items():
                 function = Function(subject, runtime.functions[name])
                 for probe in self._probes(binary, function, name, symbols):
-                    by_shape[probe.site.begins and function.act in (Act.OPEN, Act.LOAD)].append(probe)
+                    by_shape[probe.site.begins and function.act in OPENINGS].append(probe)
             yield from (Batch(subject, each, binary.name, has_text) for has_text, each in by_shape.items() if each)
+
+    def _entry_points(self, binary: Binary, runtime: Runtime) -> dict[str, list[Symbol]]:
+        if runtime.name != "onnxruntime":
+            return find_functions(binary, runtime.functions)
+        try:
+            way_in = find_functions(binary, [onnxruntime.WAY_IN])[onnxruntime.WAY_IN][0]
+            found = find_functions(binary, runtime.functions)
+            if not (found := found or onnxruntime.functions_in_table(binary, machine_of(binary), way_in)):
+                raise Unprobeable("its table of functions was not found")
+        except Unprobeable as reason:
+            self.refusals.append(f"{runtime.name} in {binary.name} is not timed: {reason}")
+            return {}
+        return found
 
     def _probes(self, binary: Binary, function: Function, name: str, symbols: list[Symbol]) -> list[Probe]:
         try:
@@ -206,12 +220,13 @@ class Planner:
 def is_runtime_in(binary: Binary, runtime: Runtime) -> bool:
     """A library that hides a runtime is not searched: a Python process maps hundreds, some with huge tables."""
     runs = [name for name, act in runtime.functions.items() if act in RUNS]
-    return bool(find_functions(binary, runs, only_exported=binary.is_library))
+    signs = [onnxruntime.WAY_IN] if runtime.name == "onnxruntime" else runs
+    return bool(find_functions(binary, signs, only_exported=binary.is_library))
 
 
 def _sites(binary: Binary, machine: Machine, function: Function, symbols: list[Symbol]) -> dict[int, Site]:
     outlines = {symbol.address: outline_of(binary, machine, symbol) for symbol in symbols}
-    needs_ends = function.act not in (Act.FREE, Act.LOAD, Act.BEGIN)
+    needs_ends = function.act not in WITHOUT_ENDS
     sites: dict[int, Site] = {}
     for address, outline in outlines.items():
         entry = sites.setdefault(outline.entry, Site(function))
@@ -232,6 +247,7 @@ def _probe(binary: Binary, machine: Machine, site: Site, address: int) -> Probe:
         Act.RUN_TOKENS: (first, machine.first_int_of_struct()),
         Act.OPEN: (first, f"+0({first})"),
         Act.LOAD: (first, f"+0({second})"),
+        Act.MENTION: (first, f"+0({second})"),
         Act.BEGIN: (second if machine.result_place_is_argument else first, _NOTHING),
     }
     frame = machine.goroutine if site.function.is_go else "$stack"  # Go moves its stacks, also between threads

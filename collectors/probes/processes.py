@@ -12,7 +12,7 @@ from pyagent.collectors.base import Run
 from pyagent.collectors.perf import event
 from pyagent.collectors.perf.ring import Ring
 from pyagent.collectors.probes.kernel import RECORDING
-from pyagent.collectors.probes.runtimes import HOOKED_MODULES, Runtime
+from pyagent.collectors.probes.runtimes import HOOKED_MODULES, HOOKED_PACKAGES, Runtime
 from pyagent.collectors.probes.sites import NEVER, PROCESS_ENDED, THREAD_ENDED, Hit, notice
 from pyagent.linux.files import read_bytes, read_text
 from pyagent.linux.processes import all_pids, folder_of, parent_of, stat_of
@@ -46,6 +46,7 @@ class Process:
     name: str
     since_ns: int  # from when it is profiled
     is_launched: bool = False  # it or an ancestor was started by the agent, and so got the hooks for Python
+    is_python: bool = False
     hooked_modules: frozenset[str] = frozenset()
     has_lost_first_thread: bool = False
 
@@ -94,6 +95,11 @@ class Processes:
             self._known = {each: known for each, known in self._known.items() if each in living}
         self._known[pid] = process
         return process
+
+    def is_left_to_hooks(self, mapped: Mapped) -> bool:
+        """Whether it is a part of a runtime that is hooked in this process."""
+        process = self[mapped.pid]
+        return process.is_launched and process.is_python and bool(HOOKED_PACKAGES.search(mapped.path))
 
     def any_is_hooked_for(self, runtime: Runtime) -> bool:
         return any(each.is_hooked_for(runtime) for each in self._known.values())
@@ -144,7 +150,8 @@ class Processes:
         path = os.fsdecode(perf.name_in(record, _MMAP_FIELDS.size))
         if not path.startswith("/") or path.startswith("//") or time_ns < (process := self[pid]).since_ns:
             return []
-        if process.is_launched and (name := os.path.basename(path)).startswith(HOOKED_MODULES):
+        process.is_python |= (name := os.path.basename(path)).startswith(("python", "libpython"))
+        if process.is_launched and name.startswith(HOOKED_MODULES):
             process.hooked_modules |= {name}
         return [Mapped(pid, start, start + length, offset, path, time_ns)]
 
@@ -155,7 +162,7 @@ class Processes:
         process = self[pid]
         process.name = os.fsdecode(perf.name_in(record, perf.COMM.size))
         if misc & perf.MISC_COMM_EXEC:
-            process.hooked_modules, process.has_lost_first_thread = frozenset(), False
+            process.is_python, process.hooked_modules, process.has_lost_first_thread = False, frozenset(), False
             if process.since_ns < NEVER:
                 self._on_ended(notice(time_ns, pid, tid, PROCESS_ENDED))
             elif pid == self._run.launched_pid:

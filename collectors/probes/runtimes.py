@@ -1,6 +1,7 @@
 """The native runtimes that `--models` knows, each by its entry points. docs/probes.md says which ran for real."""
 
 import enum
+import re
 from typing import NamedTuple
 
 
@@ -12,6 +13,7 @@ class Act(enum.Enum):
     WAIT = enum.auto()  # for the results of a run that another processor may still be working on
     OPEN = enum.auto()  # takes a path, and returns a handle
     LOAD = enum.auto()  # its second argument is a path
+    MENTION = enum.auto()  # its second argument is a path, and the handle that it makes cannot be seen
     DERIVE = enum.auto()  # returns another handle to the same model
     BEGIN = enum.auto()  # returns an object, whose runs together are one inference
     FREE = enum.auto()
@@ -27,6 +29,7 @@ class Runtime(NamedTuple):
 # The beginnings of the names of the modules through which Python calls a runtime that is hooked there.
 _LITERT_MODULES = ("_pywrap_tensorflow_interpreter", "_pywrap_litert")
 HOOKED_MODULES = (*_LITERT_MODULES, "onnxruntime_pybind11_state")
+HOOKED_PACKAGES = re.compile(r"-packages/(tensorflow|tflite_runtime|ai_edge_litert|onnxruntime|torch)/")
 
 RUNTIMES = (
     Runtime(
@@ -62,6 +65,15 @@ RUNTIMES = (
         _LITERT_MODULES,
     ),
     Runtime(
+        "onnxruntime",
+        {
+            "OrtApis::Run": Act.RUN,
+            "OrtApis::RunWithBinding": Act.RUN,
+            "OrtApis::CreateSession": Act.MENTION,
+            "OrtApis::ReleaseSession": Act.FREE,
+        },
+    ),
+    Runtime(
         "ncnn",
         {
             "ncnn::Extractor::extract": Act.RUN,
@@ -88,3 +100,5 @@ RUNTIMES = (
     Runtime("axera", {"AX_ENGINE_RunSync": Act.RUN, "AX_ENGINE_RunSyncV2": Act.RUN}),
 )
 RUNS = (Act.RUN, Act.RUN_TOKENS)
+OPENINGS = (Act.OPEN, Act.LOAD, Act.MENTION)
+WITHOUT_ENDS = (Act.FREE, Act.LOAD, Act.MENTION, Act.BEGIN)  # their arguments say all

@@ -58,6 +58,17 @@ class Arm64(Machine):
                     jumps.append((address, address + 4 * signed(word >> first, width)))
         return Flow(returns, jumps, [], has_unknown_jump)
 
+    def addresses_in(self, start: int, code: bytes) -> Iterator[int]:
+        bases: dict[int, int] = {}  # by register
+        for place, word in enumerate(_words(code)):
+            target, source = word & 31, word >> 5 & 31
+            if word & 0x9F000000 == 0x90000000:  # adrp
+                pages = signed((word >> 5 & 0x7FFFF) << 2 | word >> 29 & 3, 21)
+                bases[target] = (start + 4 * place >> 12) + pages << 12
+            elif word & 0xFFC00000 == 0x91000000 and source in bases:  # add
+                bases[target] = bases[source] + (word >> 10 & 0xFFF)
+                yield bases[target]
+
     def after_calls(self, binary: Binary, targets: Collection[int], slots: Collection[int]) -> Iterator[int]:
         return _after_branches(binary, targets, 0b100101, 26, counted_from=0)
 

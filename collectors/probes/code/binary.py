@@ -115,6 +115,9 @@ class Binary:
                 return file_offset - offset + start
         raise ValueError(f"it has no code at offset {file_offset:#x}")
 
+    def is_code(self, address: int) -> bool:
+        return any(0 <= address - start < size for _, size, start in self.elf.code)
+
     def code(self, start: int, end: int) -> bytes:
         return self.elf.read_at(self.offset_of(start), end - start)
 
@@ -170,6 +173,20 @@ class Binary:
                 for symbol in table.symbols[symbols[slots == slot]]:
                     return int(symbol["value"]) if symbol["section"] and symbol["info"] & 0xF == _FUNCTION else None
         return None
+
+    def pointers_at(self, address: int, count: int) -> list[int]:
+        """Of a 64-bit file, as they are once it is loaded at address 0. Empty unless they are constant."""
+        section = self.elf.section(".data.rel.ro")
+        if section is None or not 0 <= address - section.address <= section.size - 8 * count:
+            return []
+        pointers = list(
+            struct.unpack(f"<{count}q", self.elf.read_at(address - section.address + section.offset, 8 * count))
+        )
+        for table in (each for each in self.elf.sections if each.type == "SHT_RELA"):
+            rows = np.frombuffer(self.elf.read(table), "<i8").reshape(-1, 3)
+            for slot, _, addend in rows[(address <= rows[:, 0]) & (rows[:, 0] < address + 8 * count)].tolist():
+                pointers[(slot - address) // 8] = addend
+        return pointers
 
     def dependencies(self) -> tuple[list[str], list[str], list[str]]:
         """The libraries that it needs, its RPATH and its RUNPATH."""

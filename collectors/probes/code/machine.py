@@ -41,6 +41,10 @@ class Machine:
         """None if the code cannot be read with certainty."""
         return None
 
+    def addresses_in(self, start: int, code: bytes) -> Iterator[int]:
+        """Those of data that this code works out."""
+        return iter(())
+
     def after_calls(self, binary: Binary, targets: Collection[int], slots: Collection[int]) -> Iterator[int]:
         """The return addresses of the calls to these addresses, and through these slots."""
         raise NotImplementedError

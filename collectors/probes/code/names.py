@@ -11,7 +11,7 @@ from pyagent.collectors.probes.code.binary import Binary, Symbol
 # A compiler's copy of a whole function. Its other suffixes, `.cold` and `.part`, are for pieces.
 _COPY = re.compile(rb"(\.(constprop|isra|lto_priv|llvm|__uniq)\.\d+|\.localalias(\.\d+)?)+$")
 _DECORATION = re.compile(r"\[abi:\w+\]|::h[0-9a-f]{16}$|\(anonymous namespace\)::")
-_PARAMETERS = re.compile(r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)(?: const| volatile| &&?)*$")
+_PARAMETERS = re.compile(r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)(?: ?const| ?volatile| ?&&?)*$")
 _INNERMOST_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
 
 

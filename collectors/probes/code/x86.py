@@ -10,7 +10,7 @@ from pyagent.collectors.probes.code.binary import Binary
 from pyagent.collectors.probes.code.machine import Flow, Machine, Unprobeable
 
 _CALL, _CALL_THROUGH_SLOT = b"\xe8", b"\xff\x15"
-_SLOT = re.compile(r"qword ptr \[rip ([+-]) (\w+)\]")
+_RELATIVE = re.compile(r"\[rip ([+-]) (\w+)\]")
 # The kernel refuses a lock prefix, and some versions take vector instructions for jumps and skip them. It can only
 # single-step endbr64, which costs more than the push that mostly follows.
 _STEPPED_OVER = (b"\xf0", b"\xc4", b"\xc5", b"\x62", b"\xf3\x0f\x1e\xfa")
@@ -49,13 +49,18 @@ class X86(Machine):
             elif verb.startswith(("j", "loop")):
                 if operand[0].isdigit():
                     jumps.append((address, int(operand, 0)))
-                elif slot := _SLOT.fullmatch(operand):
+                elif slot := _RELATIVE.search(operand):
                     slots.append(end + int(slot[1] + slot[2], 0))
                 elif operand != summed:  # a switch adds an entry of its table to the table's address
                     has_unknown_jump = True
             summed = operand.partition(",")[0] if verb == "add" else ""
         is_consistent = all(target in boundaries for _, target in jumps if start <= target < end)
         return Flow(returns, jumps, slots, has_unknown_jump) if is_consistent and end == start + len(code) else None
+
+    def addresses_in(self, start: int, code: bytes) -> Iterator[int]:
+        for address, size, mnemonic, operands in self._instructions(code, start):
+            if mnemonic == "lea" and (distance := _RELATIVE.search(operands)):
+                yield address + size + int(distance[1] + distance[2], 0)
 
     def after_calls(self, binary: Binary, targets: Collection[int], slots: Collection[int]) -> Iterator[int]:
         for start, code in binary.code_sections():
