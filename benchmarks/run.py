@@ -17,6 +17,7 @@ import meter_logs
 import models
 import polling
 import programs
+import python_stacks
 import scale
 import vendor_logs
 import viewing
@@ -27,7 +28,8 @@ BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | sc
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
 BENCHMARKS |= vendor_logs.BENCHMARKS | meter_logs.BENCHMARKS
 BENCHMARKS |= models.BENCHMARKS
-COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf")
+BENCHMARKS |= python_stacks.BENCHMARKS
+COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf", "py-spy")
 
 
 def main() -> None:
@@ -41,6 +43,7 @@ def main() -> None:
     if os.environ.get("GATORD"):
         os.environ["GATORD"] = os.path.abspath(os.environ["GATORD"])
     present = {"pyagent": True, "gatord": os.environ.get("GATORD"), "perf": shutil.which("perf")}
+    present["py-spy"] = os.path.exists(python_stacks.PY_SPY)
     source = Path(__file__).resolve().with_name("workload.c")
 
     results = collections.defaultdict(lambda: collections.defaultdict(list))

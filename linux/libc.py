@@ -24,7 +24,7 @@ _libc: Any = ffi.dlopen(None)
 _ZERO, _ONE = ffi.cast("long", 0), ffi.cast("long", 1)
 _CLOCK_MONOTONIC = 1
 _CLONE_NEWNET = 0x40000000
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_TIMERSLACK, _PR_SET_CHILD_SUBREAPER = 29, 36
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 1 << 3, struct.Struct("=Q52xi")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -82,6 +82,12 @@ def adopt_orphans() -> None:
     """The orphans among this process's descendants become its children, not init's. It lasts over exec, not fork."""
     with contextlib.suppress(OSError):  # qemu-user refuses it
         syscall("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def wake_punctually() -> None:
+    """The calling thread's sleeps are otherwise up to 50 µs longer, to end together with another's."""
+    with contextlib.suppress(OSError):
+        syscall("prctl", _PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
 
 def exit_status_of(pidfd: int) -> int | None:
