@@ -16,6 +16,7 @@ import main_job
 import meter_logs
 import models
 import polling
+import probes
 import programs
 import python_stacks
 import scale
@@ -28,7 +29,7 @@ BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | sc
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
 BENCHMARKS |= vendor_logs.BENCHMARKS | meter_logs.BENCHMARKS
 BENCHMARKS |= models.BENCHMARKS
-BENCHMARKS |= python_stacks.BENCHMARKS
+BENCHMARKS |= python_stacks.BENCHMARKS | probes.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf", "py-spy")
 
 
