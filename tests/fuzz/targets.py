@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import debug_data
 import models
 import seeds
 from inputs import pieces_of
@@ -235,6 +236,7 @@ TARGETS = {
     "caiman": (meter, seeds.meters),
     "explain": (tool_output, seeds.tool_outputs),
     "replay": (replay, seeds.meter_tables),
+    **debug_data.TARGETS,
 }
 
 
