@@ -5,12 +5,12 @@ import collections
 
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.slow.losses import record_times
 from pyagent.apc.folder import CAPTURED, EVENTS
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.live import LiveCapture
 from pyagent.apc.model.selection import EARLIEST, LATEST
 from pyagent.tools.remote.subscription import Subscription
-from pyagent.tools.viewer.losses import record_times
 from pyagent.tools.viewer.pieces import Piece, encode_piece
 from pyagent.tools.viewer.scene import samples, scene
 from pyagent.tools.viewer.server import PageServer

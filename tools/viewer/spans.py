@@ -9,11 +9,11 @@ import numpy as np
 
 from pyagent.apc.analysis.events import Events, events_of
 from pyagent.apc.analysis.networks.layers import is_all_in_layers
+from pyagent.apc.analysis.slow.losses import lost_stretches
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Runs
 from pyagent.apc.decode.columns import NO_ROWS, joined, numbered
 from pyagent.apc.decode.facts import Network
 from pyagent.apc.model.capture import Capture
-from pyagent.tools.viewer.losses import lost_stretches
 from pyagent.tools.viewer.pieces import Times
 from pyagent.tools.viewer.schema import Spans
 from pyagent.wire.data.words import Words
