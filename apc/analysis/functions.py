@@ -49,11 +49,15 @@ class CallStacks:
 class Profile:
     def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
         self._capture = capture
+        self._symbols_folder = symbols_folder
         # A region's neighbours in other threads are named too, whichever thread was asked for.
         self.names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder)
         self.symbols = self.names.symbols  # it grows as blocks are named
         self._checker = StackChecker(self.names)
         self.unverified_files = self.names.unverified
+
+    def of(self, other_part: Capture) -> "Profile":
+        return Profile(other_part, self._symbols_folder)
 
     def stacks(self, samples: Samples) -> CallStacks:
         located = self._checker.checked(self._capture.contents.address_maps.locate(samples))

@@ -33,6 +33,8 @@ NOT_LOOKED_INTO: schema.Inside = {
     "other_functions": [],
     "other_cores_busy": None,
     "remarks": [],
+    "histogram": [],
+    "slowest": [],
 }
 
 

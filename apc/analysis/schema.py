@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 from pyagent.apc.analysis.fallback import Fallback
 from pyagent.apc.analysis.networks.tokens import Tokens
+from pyagent.apc.analysis.slow.schema import OffCpu, Spread
 from pyagent.apc.energy.calls import Energy
 
 Origin = Literal["polled", "meter", "samples", "program"]
@@ -151,7 +152,7 @@ class Timing(TypedDict):
     total_s: float
 
 
-class Inside(TypedDict):
+class Inside(Spread):
     """What went on while calls were open. For a region, `other_` is the rest of its process."""
 
     cores_busy: float | None
@@ -263,6 +264,7 @@ class Summary(_WhenAskedFor):
     python_functions: list[PythonFunction]
     lines: list[Line]
     switch_functions: list[Function]
+    off_cpu: list[OffCpu]
     threads: list[Thread]
     processes: list[Process]
     regions: list[Region]

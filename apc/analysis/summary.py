@@ -8,6 +8,8 @@ from pyagent.apc.analysis.functions import Profile, Tally
 from pyagent.apc.analysis.lines import LineTally, hottest_lines, notes_on_names
 from pyagent.apc.analysis.networks.unseen import unseen_runtimes
 from pyagent.apc.analysis.python_samples import python_functions, python_lines, python_samples
+from pyagent.apc.analysis.slow.calls import add_slow_calls
+from pyagent.apc.analysis.slow.off_cpu import off_cpu
 from pyagent.apc.analysis.threads import CpuUse
 from pyagent.apc.analysis.work import Work, unfinished_calls
 from pyagent.apc.decode.columns import pid_of, tid_of, where
@@ -43,6 +45,11 @@ def summarise(
     warnings += notes_on_cuts(cut_percent, running.samples, facts.attributes)
     part, python = _part(capture), python_samples(capture)
     samples_per_cpu_s = captured.sample_rate_hz if facts.timer_keys else running.samples / (followed_s or 1)
+    regions, networks = (
+        work.regions(profile.symbols, has_true_rate),
+        list(work.networks(profile.symbols, has_true_rate)),
+    )
+    add_slow_calls(capture, profile, regions, networks)
     return {
         "duration_s": (capture.end_ns - capture.start_ns) / 1e9,
         "part": part,
@@ -88,11 +95,12 @@ def summarise(
         "python_functions": python_functions(journal.python, python),
         "lines": hottest_lines(lines.lines(), python_lines(journal.python, python, samples_per_cpu_s)),
         "switch_functions": leaving.functions(profile.symbols),
+        "off_cpu": off_cpu(capture, profile),
         "threads": threads,
         "processes": cpu.processes(),
-        "regions": work.regions(profile.symbols, has_true_rate),
+        "regions": regions,
         "unfinished_calls": list(unfinished_calls(capture)),
-        "networks": list(work.networks(profile.symbols, has_true_rate)),
+        "networks": networks,
         "marker_count": sum(len(block.text) for block in capture.markers()),
         "markers": _markers(capture, most_markers),
     }

@@ -103,6 +103,7 @@ class Runs(NamedTuple):
     inference_end_ns: Words
     network: int  # a key of `Facts.networks`
     tokens: Words | None = None  # that a language model's inference worked on; 0 where that is unknown
+    tid: Words | None = None  # of the thread that asked for an inference, as its process knows it; 0 for a layer
 
 
 Block = Samples | Slices | Values | Calls | Markers | Runs

@@ -99,6 +99,9 @@ class Decoder:
         facts = self.facts
         facts.ring_keys = self._attrs.keys() & self._keys_by_id.values()
         facts.sampled_keys = {key for key in facts.ring_keys if self._attrs[key].period}
+        facts.has_switch_stacks = perf.LEADER_KEY in facts.ring_keys and bool(
+            self._attrs[perf.LEADER_KEY].sample_type & Sample.IP
+        )
         # pyagent moves Arm NN's times to the capture's clock; gatord passes them on as they are.
         monotonic_ns = self._origin_ns if AGENT_ATTRIBUTE in facts.attributes else self._monotonic_origin_ns
         blocks = [*self._external.take(self._origin_ns, monotonic_ns), *self._take_values(more_follows_at_once)]

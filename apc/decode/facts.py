@@ -65,6 +65,7 @@ class Facts:
     timer_keys: set[int] = dataclasses.field(default_factory=set)
     ring_keys: set[int] = dataclasses.field(default_factory=set)  # of the events that were open on a ring
     sampled_keys: set[int] = dataclasses.field(default_factory=set)  # of those among them that take samples
+    has_switch_stacks: bool = False
     on_change_keys: set[int] = dataclasses.field(default_factory=set)  # of levels that are sent only as they change
     first_times_ns: dict[int, Words] = dataclasses.field(default_factory=dict)  # by key: enough to tell its rhythm
     program_counters: dict[int, Counter] = dataclasses.field(default_factory=dict)  # under keys below 0

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 from pyagent.apc.analysis.schema import Counter, Statistics, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report import board_tables, caller_tables, comparison, function_tables, python_tables, work_tables
+from pyagent.tools.report import (
+    board_tables,
+    caller_tables,
+    comparison,
+    function_tables,
+    python_tables,
+    slow_tables,
+    work_tables,
+)
 from pyagent.tools.report.doubts import doubts_about_run
 from pyagent.wire.losses import loss_of
 from pyagent.wire.text import describe_exit, describe_losses, printable
@@ -24,8 +32,10 @@ def _sections(summary: Summary, top: int) -> Iterator[str]:
         yield from caller_tables.sections(summary["callers"], summary["samples"], top)
         return
     yield from work_tables.sections(summary, top)
+    yield from slow_tables.sections(summary, top)
     yield from python_tables.sections(summary, top)
     yield from function_tables.sections(summary, top)
+    yield from slow_tables.off_cpu_sections(summary, top)
     yield from board_tables.sections(summary)
     shown = {each["name"] for each in summary["accelerators"]}
     if levels := [
