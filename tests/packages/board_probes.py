@@ -2,21 +2,20 @@
 
 import subprocess
 
-from check_board import board  # noqa: F401  # the fixture
 from probing import AWKWARD_FLAGS, ROUNDS, check_awkward, check_standins
 from support import ROOT, report, require_program
 
 PROGRAMS = ROOT / "tests/programs/probes"
 
 
-def build_for(board, name, compiler, source, *flags):  # noqa: F811
+def build_for(board, name, compiler, source, *flags):
     require_program(compiler)
     subprocess.run([compiler, "-w", "-O2", PROGRAMS / source, *flags, "-o", name], check=True)
     with open(name, "rb") as file:
         subprocess.run(board.ssh(f"cat >/tmp/{name}; chmod +x /tmp/{name}"), stdin=file, check=True)
 
 
-def capture_on(board, arguments):  # noqa: F811
+def capture_on(board, arguments):
     """The summary, and what the program printed."""
     output = board.run(f"cd /tmp; rm -rf x.apc; pyagent -o x.apc --no-symbols {arguments}")
     archive = subprocess.run(board.ssh("tar -C /tmp -c x.apc"), capture_output=True, check=True).stdout
@@ -25,12 +24,12 @@ def capture_on(board, arguments):  # noqa: F811
     return report(), output
 
 
-def test_awkward_functions(board):  # noqa: F811
+def test_awkward_functions(board):
     build_for(board, "awkward", "aarch64-linux-gnu-g++", "awkward.cpp", "-pthread")
     check_awkward(*capture_on(board, f"{' '.join(AWKWARD_FLAGS)} --app ./awkward {ROUNDS}"))
 
 
-def test_native_runtimes(board):  # noqa: F811
+def test_native_runtimes(board):
     build_for(board, "libstandins.so", "aarch64-linux-gnu-g++", "standins.cpp", "-shared", "-fPIC", "-s")
     build_for(
         board, "standins", "aarch64-linux-gnu-g++", "standins.cpp", "-DPROGRAM", "-L.", "-lstandins", "-Wl,-rpath,/tmp"
@@ -38,7 +37,7 @@ def test_native_runtimes(board):  # noqa: F811
     check_standins(capture_on(board, "--models --app ./standins")[0])
 
 
-def test_32_bit_code_is_refused(board):  # noqa: F811
+def test_32_bit_code_is_refused(board):
     build_for(board, "codec32.so", "arm-linux-gnueabihf-gcc", "codec.c", "-shared", "-fPIC", "-marm")
     said = board.run("cd /tmp; pyagent -o y.apc --region decode@./codec32.so --app true", status=1)
     assert "a 64-bit kernel cannot probe 32-bit Arm code" in said
