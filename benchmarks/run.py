@@ -28,6 +28,7 @@ from pyagent.terminal.table import table
 BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
 BENCHMARKS |= vendor_logs.BENCHMARKS | meter_logs.BENCHMARKS
+BENCHMARKS |= probes.BENCHMARKS
 BENCHMARKS |= models.BENCHMARKS
 BENCHMARKS |= python_stacks.BENCHMARKS | probes.BENCHMARKS
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf", "py-spy")
