@@ -121,6 +121,15 @@ def test_the_nodes_of_a_loop_count_once(ordinary):
     assert [(each["name"], each["count"]) for each in ordinary.network("loop.onnx")["layers"]] == [("inner", 10)]
 
 
+def test_a_loop_that_may_be_long_is_profiled_only_on_request(ordinary):
+    """150,000 steps of one node took 440 MB in each run."""
+    assert ordinary.counts("constant-loop.onnx") == [(2, [6])]
+    for name in ("long-loop.onnx", "open-loop.onnx", "flat.ort"):
+        assert ordinary.network(name)["inferences"] and not ordinary.network(name)["layers"]
+        assert any("PYAGENT_ONNX_LOOPS=1" in each for each in ordinary.network(name)["remarks"])
+    assert by_name(ordinary.network("wanted-loop.onnx")["layers"])["inner"]["count"] == 64
+
+
 def test_a_provider_that_is_absent_is_a_fallback(ordinary):
     assert ordinary.network("absent.onnx")["fallback"]["verdict"] == "yes"
     assert ordinary.network("few.onnx")["fallback"]["verdict"] == "no"

@@ -92,6 +92,13 @@ if len(sys.argv) == 1: os.execv(sys.executable, [sys.executable, "main.py", "aga
     assert summary["networks"][0]["layers"][1]["inputs"] == [0]
 
 
+def test_a_python_that_cannot_share_memory_counts_its_inferences_as_lost():
+    text = "m = network('m', 2)\nfor _ in range(7): m.inference(1, 2)"
+    *flags, python, script = program(text)
+    pyagent("-o", "x.apc", *flags, "prlimit", "--fsize=100000", python, script)
+    assert report()["lost"]["annotations"] == 7
+
+
 def test_a_recorder_and_one_who_joins_late_get_whole_networks(daemon, spawn):
     daemon(*program("m = network('m', 2); m.remark('Odd.')\nwhile True: infer(m); time.sleep(0.001)"))
     owner = spawn(PYAGENT, "record", "localhost", "-o", "owner.apc")

@@ -94,7 +94,7 @@ class _Finder:
             for finder in sys.meta_path:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)) is not None:
                     if hasattr(spec.loader, "exec_module"):
-                        spec.loader = _Loader(spec)  # type: ignore[assignment]
+                        spec.loader = _Loader(spec, _waiting[name])  # type: ignore[assignment]
                     return spec
         finally:
             self._asking.discard(name)
@@ -106,8 +106,9 @@ class _Finder:
 class _Loader:
     """The module itself sees only its real loader."""
 
-    def __init__(self, spec: "ModuleSpec") -> None:
+    def __init__(self, spec: "ModuleSpec", actions: "list[Callable[[ModuleType], object]]") -> None:
         self._pyagent_spec = spec
+        self._pyagent_actions = actions
         self._pyagent_loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> "Any":
@@ -118,5 +119,5 @@ class _Loader:
         spec = self._pyagent_spec
         spec.loader = module.__loader__ = self._pyagent_loader
         self._pyagent_loader.exec_module(module)
-        for action in _waiting[spec.name]:
+        for action in self._pyagent_actions:
             action(sys.modules.get(spec.name, module))  # a module may put another object in its place

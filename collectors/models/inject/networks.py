@@ -75,7 +75,9 @@ class Network:
     def inference(self, start_ns: int, end_ns: int) -> None:
         """On the thread that asked for it."""
         if self._is_heard():
-            annotate._write(b"NI%d %b %d %d\n" % (self._id, annotate._thread.id, start_ns, end_ns))
+            line = b"NI%d %b %d %d\n" % (self._id, annotate._thread.id, start_ns, end_ns)
+            # A Python that cannot share memory speaks gator's protocol, in which it can only count these as lost.
+            annotate._write(line if type(annotate._link) is annotate._Sheet else annotate._LOST_LINE)
 
     def layer_runs(self, start_ns: int, end_ns: int, runs: Sequence[tuple[int, int, int]]) -> None:
         """Of the inference from `start_ns` to `end_ns`, at any later time. A run is a place, a start and an end."""

@@ -30,11 +30,16 @@ save("dense", chain("multiply", "erf", "softmax"), w=weights)
 save("names", chain('say "hi" \\ <b>', "two\nlines", "größe_kernel_time"), w=weights)
 going = values("go", TensorProto.BOOL, ())
 body = helper.make_graph(
-    [helper.make_node("Erf", ["before"], ["after"], "inner")],
+    [helper.make_node("Neg", ["before"], ["after"], "inner")],
     "body",
     [values("step", TensorProto.INT64, ()), going, values("before")],
     [going, values("after")],
 )
-save("loop", [helper.make_node("Loop", ["steps", "", "x"], ["y"], "outer", body=body)], steps=np.array(5))
+loop = helper.make_node("Loop", ["steps", "", "x"], ["y"], "outer", body=body)
+save("loop", [loop], steps=np.array(5))
+save("long-loop", [loop], steps=np.array(2001))
+save("constant-loop", [helper.make_node("Constant", [], ["steps"], value=helper.make_tensor("", 7, (), [3])), loop])
+rows = [helper.make_node("Shape", ["x"], ["shape"]), helper.make_node("Gather", ["shape", "first"], ["steps"])]
+save("open-loop", [*rows, loop], first=np.array(0))
 steps = ["x", *(f"h{number}" for number in range(49)), "y"]
 save("deep", [helper.make_node("MatMul", [steps[at], "w"], [steps[at + 1]]) for at in range(50)], w=weights / 16)

@@ -23,6 +23,7 @@ import onnxruntime as ort
 MODELS = os.environ["MODELS"]
 X = {"x": np.linspace(-1, 1, 64 * 256, dtype=np.float32).reshape(64, 256)}
 CPU = "CPUExecutionProvider"
+kept = []
 
 
 def options(threads=1, **settings):
@@ -57,8 +58,8 @@ def many():
 
 
 def few():
-    global kept
-    return run(kept := load("few"), 3)
+    kept.append(load("few"))
+    return run(kept[-1], 3)
 
 
 def methods():
@@ -84,8 +85,7 @@ def methods():
     first = answers.get()
     session.run_async(["y"], X, user_data="mine", callback=answer)
     second = answers.get()
-    time.sleep(0.05)  # the runtime hangs if its session goes while the callback returns
-    globals()["still_in_use"] = session
+    kept.append(session)  # which must outlive its callbacks
     return [[hashlib.md5(each).hexdigest() for each in (*results, first[0], second[0])], first[1:], second[1:]]
 
 
@@ -117,7 +117,11 @@ def names():
 
 
 def loop():
-    return run(load("loop", model="loop"), 2)
+    results = [run(load(name, model=name), 2) for name in ("loop", "long-loop", "open-loop", "constant-loop")]
+    load("saved", options(optimized_model_filepath="flat.ort"), "long-loop")
+    results.append(run(ort.InferenceSession("flat.ort", options())))
+    os.environ["PYAGENT_ONNX_LOOPS"] = "1"
+    return [*results, run(load("wanted-loop", model="open-loop"))]
 
 
 def parallel():

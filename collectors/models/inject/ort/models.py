@@ -7,11 +7,12 @@ import os
 from typing import Any, NamedTuple
 
 from ..networks import Layer, Network
+from .loops import LOOPS
 from .profile import Node, ProfiledRun
 
 _CPU, _NO_PROCESSOR = "CPUExecutionProvider", "AzureExecutionProvider"
 _LAUNCHING_PROVIDERS = {"CUDAExecutionProvider", "ROCMExecutionProvider"}
-_WITH_SUBGRAPHS = {"If", "Loop", "Scan", "BeamSearch", "WhisperBeamSearch", "GreedySearch", "Sampling"}
+_WITH_SUBGRAPHS = {"If", *LOOPS}
 _NOT_YET = "Layers are not timed: the process or the capture ended before ONNX Runtime had handed over its profile."
 _SETTINGS = ("graph_optimization_level", "execution_mode", "intra_op_num_threads", "inter_op_num_threads")
 _MOST_KEPT = 4096
@@ -57,7 +58,7 @@ class Model:
                 reports.append((inference, self._layer_runs(run, inference, began_ns - inference.wall_lead_ns)))
         if not reports:
             if inferences:
-                self.give_up_layers("pyagent found no nodes in its profile")
+                self.give_up_layers("its profile has no whole run that pyagent can read")
             return
         self.timed_runs += len(reports)
         self.network.describe(Layer(node.name, node.operator, node.provider) for node in self._places)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -19,6 +18,8 @@ _LEAST_MODEL = (
 
 def _memory_file() -> int:
     """conda's Pythons have no `os.memfd_create`."""
+    import ctypes  # which a board's small Python may lack
+
     if (fd := int(ctypes.CDLL(None, use_errno=True).memfd_create(b"pyagent-profile", _MFD_CLOEXEC))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd
@@ -33,13 +34,13 @@ class Profiler:
     """From before a session is made. Its profile goes to memory, so not even a crash leaves a file behind."""
 
     def __init__(self, options: Any) -> None:
+        self._prefix = options.profile_file_prefix
         self._fd = _memory_file()
         if self._fd > os.sysconf("SC_OPEN_MAX") // 4:
             os.close(self._fd)
             raise OSError("the program has too few descriptors to spare")
         self.runs = 0  # that it has seen, failed ones among them
         self._identity = os.fstat(self._fd)
-        self._prefix = options.profile_file_prefix
         _profile_into(options, f"/proc/self/fd/{self._fd}")
 
     def restore(self, *all_options: Any) -> None:

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, Callable
 
 from ..intercept import After, Guard
 from ..networks import now_ns
+from .loops import has_long_loops
 from .models import Inference, Model
 from .profile import read_runs
 from .profiler import Profiler, sweep
@@ -26,6 +27,7 @@ _MOST_GROWTH_BYTES = 16 << 20  # of the process, during the profiled runs of all
 _SETTLING_RUNS = 2  # in these the runtime's own buffers grow
 _SWEEP_EVERY_NS = 10_000_000_000  # of one thread's inferences
 _POLL_S = 0.0005
+_LOOPS_VARIABLE = "PYAGENT_ONNX_LOOPS"
 
 _wall_ns = functools.partial(time.clock_gettime_ns, time.CLOCK_REALTIME)  # the profiler's clock
 _sleep, _native_id = time.sleep, threading.get_native_id
@@ -70,15 +72,23 @@ class Followed:
         given, thread = session._sess_options, _thread.get_ident()
         while given is not None and _process.options_in_use.setdefault(id(given), thread) != thread:
             _sleep(_POLL_S)
+        if self.model.timed_runs < _most_runs() and not getattr(given, "enable_profiling", False):
+            with Guard("--models could not start ONNX Runtime's profiler"):
+                self._borrow_profiler(session, given)
+        return lambda start_ns, end_ns, has_returned: self._after_making(session, given, has_returned)
+
+    def _borrow_profiler(self, session: Any, given: Any) -> None:
         if getattr(session, "_read_config_from_model", False):
             self.model.give_up_layers("the session takes its settings from the model")
-        elif self.model.timed_runs < _most_runs() and not getattr(given, "enable_profiling", False):
+        elif not os.environ.get(_LOOPS_VARIABLE) and has_long_loops(session._model_path, session._model_bytes):
+            cause = "the model has a loop that may be long, and the profiler takes 2.5 KB for each node in each step"
+            self.model.give_up_layers(f"{cause}. Set {_LOOPS_VARIABLE}=1 to time them anyway")
+        else:
             try:
                 self._profiler = Profiler(options := given or self._module.SessionOptions())
                 session._sess_options = options
-            except (OSError, AttributeError) as error:
+            except (OSError, AttributeError, ImportError) as error:
                 self.model.give_up_layers(error)
-        return lambda start_ns, end_ns, has_returned: self._after_making(session, given, has_returned)
 
     def _after_making(self, session: Any, given: Any, has_returned: bool) -> None:
         profiler, self._profiler = self._profiler, None
@@ -140,9 +150,10 @@ class Followed:
         if (profiler := self._profiler) is None:
             return
         profiler.runs += 1
-        if resident_bytes:
-            _process.growth_bytes += max(_resident_bytes() - resident_bytes, 0)
-        if not self._due_until_ns and self._has_seen_enough(profiler.runs, end_ns):
+        grown_bytes = max(_resident_bytes() - resident_bytes, 0) if resident_bytes else 0
+        _process.growth_bytes += grown_bytes
+        is_enough = grown_bytes > _MOST_GROWTH_BYTES // 2 or self._has_seen_enough(profiler.runs, end_ns)
+        if is_enough and not self._due_until_ns:
             self._due_until_ns = end_ns + _LONGEST_PROFILE_NS + 4 * (end_ns - start_ns)
         if self._due_until_ns:
             self._end_profile()
