@@ -15,6 +15,7 @@ from pyagent.agent.metrics.losses import Losses
 from pyagent.agent.metrics.programs import INFERENCE_LABELS, REGION_LABELS, Programs
 from pyagent.agent.metrics.sensors import Sensors
 from pyagent.agent.settings import Settings
+from pyagent.collectors.base import now_ns
 from pyagent.collectors.cpus import hardware_name
 from pyagent.collectors.programs.collector import ProgramSockets
 from pyagent.link.admission import Admission
@@ -36,6 +37,7 @@ class Exporter:
         sockets.armnn.observe = self._programs.observe_armnn
         self._process = ProcessCollector(registry=None)
         self._board_name = hardware_name()
+        self._started_ns = now_ns()
         self._making: asyncio.Task[bytes] | None = None
         self._fresh_until = 0.0
 
@@ -83,6 +85,8 @@ class Exporter:
 
     def _families(self) -> Iterator[Metric]:
         programs, snapshot = self._programs, self._sensors.snapshot()
+        uptime_s = (snapshot.time_ns - self._started_ns) / 1e9
+        yield families.counter("uptime_seconds", "The time for which the agent has counted.", [], [([], uptime_s)])
         yield from families.sensors(snapshot)
         yield from families.histograms(
             "inference_duration_seconds", "The time of each inference.", INFERENCE_LABELS, programs.inferences

@@ -91,7 +91,7 @@ class _Process(SheetQueue):
     def __init__(self, programs: Programs) -> None:
         super().__init__(programs.losses)
         self._programs = programs
-        self._networks: dict[int, Labels] = {}  # by the program's id, with the latest to be described last
+        self._networks: dict[int, Labels] = {}  # by the program's id, with the one that has been idle longest first
 
     def _take(self, lines: bytes) -> None:
         if lines.startswith(b"N") or b"\nN" in lines:
@@ -112,7 +112,8 @@ class _Process(SheetQueue):
             self._networks.pop(key, None)
             self._networks[key] = tuple(map(printable, (network.runtime, network.name, network.process)))
         for key, (tids, starts_ns, ends_ns) in said.inferences.items():
-            if labels := self._networks.get(key):
+            if labels := self._networks.pop(key, None):
+                self._networks[key] = labels
                 self._add(self._programs.inferences, labels, list(map(operator.sub, ends_ns, starts_ns)))
             else:
                 self._output.count_lost("inferences", len(tids))

@@ -27,7 +27,7 @@ class Quantity(NamedTuple):
     latest: Metric
     integral: Metric | None = None  # over time
     measured: str = ""  # the name of the time that the integral covers
-    factor: float = 1  # from the counter's unit to Prometheus's
+    steps: float = 1  # of the counter's unit, in one of Prometheus's
     rate_hz: float = 0.5  # the most; the mean is two thirds of that
     counts_time: bool = False  # its integral is the time for which it was above 0
 
@@ -47,7 +47,7 @@ _LOADS = {
         Metric(f"accelerator_{meaning}_ratio", f"The latest reading of a GPU, NPU or DSP: {explanation}."),
         Metric(f"accelerator_{meaning}_seconds", f"The sum over time of pyagent_accelerator_{meaning}_ratio."),
         f"accelerator_{meaning}_measured_seconds",
-        factor=0.01,
+        steps=100,
         rate_hz=4,
     )
     for meaning, explanation in ACCELERATOR_MEANINGS.items()

@@ -21,7 +21,7 @@ class Total:
         self.trouble = ""  # the reason for the present gap
         self._sum = 0.0  # noise takes an idle rail a little below 0
         self._spans_reads = counter.spans_reads
-        self._factor = counter.multiplier * quantity.factor
+        self._steps = quantity.steps / counter.multiplier  # on the wire, in one of Prometheus's units
         self._latest: float | None = None
         self._previous_ns: int | None = None
         self._reach_ns = 0.0
@@ -40,7 +40,7 @@ class Total:
 
     def take(self, reading: object, time_ns: int) -> None:
         if isinstance(reading, int | float) and abs(reading) < 1 << 63:
-            self._add(reading * self._factor, time_ns)
+            self._add(reading / self._steps, time_ns)
         elif isinstance(reading, Dated | Backlog):
             for earlier_ns, earlier in reading:
                 self.take(earlier, earlier_ns)

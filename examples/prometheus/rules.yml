@@ -10,8 +10,11 @@ groups:
             / rate(pyagent_energy_measured_seconds_total{role=~"input|part"}[5m])
           )
 
+      # Dividing by the uptime keeps this right for a board that was up for only a part of the five minutes.
       - record: instance:pyagent_inferences:rate5m
-        expr: sum by (instance) (rate(pyagent_inference_duration_seconds_count[5m]))
+        expr: |
+          sum by (instance) (rate(pyagent_inference_duration_seconds_count[5m]))
+          / sum by (instance) (rate(pyagent_uptime_seconds_total[5m]))
 
       # All that the board used, idle power included, shared among the inferences of all its models.
       - record: instance:pyagent_joules_per_inference:mean5m
