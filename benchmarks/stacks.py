@@ -1,0 +1,85 @@
+"""`--unwind dwarf` beside perf's `--call-graph dwarf`, each with its own defaults for the rate and the copy's size.
+
+perf runs at 1009 Hz, as in the other benchmarks. It needs `make test-programs` and MiniLM, as `models.py` does.
+"""
+
+import collections
+import os
+import re
+import shutil
+import statistics
+import subprocess
+
+from harness import PYAGENT, Finished, capture_bytes, run
+from models import MINILM, PYTHON, ROOT
+
+CAPTURE_S, TURN_S, TURNS = 8, 1.5, 7
+INFERENCES = """
+import sys, time
+import numpy as np, onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession(sys.argv[1], options)
+feed = {each.name: np.ones((1, 16), np.int64) for each in session.get_inputs()}
+began, runs = time.perf_counter(), 0
+while (spent_s := time.perf_counter() - began) < float(sys.argv[2]):
+    session.run(None, feed)
+    runs += 1
+print("RESULT", spent_s / runs, time.process_time())
+"""
+
+Stacks = collections.Counter[tuple[str, ...]]
+
+
+def _profile(profiler: str, work: list[object]) -> Finished:
+    shutil.rmtree("x.apc", ignore_errors=True)
+    if profiler == "pyagent":
+        return run([PYAGENT, "-o", "x.apc", "--unwind", "dwarf", "--app", *work])
+    return run(["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", 1009, "--call-graph", "dwarf", "--", *work])
+
+
+def _stacks(profiler: str) -> Stacks:
+    if profiler == "pyagent":
+        folded = run([PYAGENT, "export", "x.apc", "--format", "folded", "-o", "-"]).output
+        return Stacks({tuple(stack.split(";")): int(count) for stack, count in re.findall(r"(.*) (\d+)\n", folded)})
+    script = subprocess.check_output(["perf", "script", "--no-inline", "-F", "tid,ip,sym"], stderr=subprocess.DEVNULL)
+    return Stacks(tuple(re.findall(r"\t *\w+ (.*)", each)) for each in script.decode().split("\n\n") if each.strip())
+
+
+def _percent(stacks: Stacks, *functions: str) -> float:
+    return 100 * sum(count for stack, count in stacks.items() if {*functions} & {*stack}) / stacks.total()
+
+
+def two_callers(profiler: str) -> dict[str, float]:
+    source = ROOT / "tests/programs/callers.c"
+    subprocess.run(["g++", "-O2", "-g", "-w", "-pthread", "-x", "c++", source, "-o", "callers"], check=True)
+    truth = 100 * float(re.search(r"^0\.\d+$", _profile(profiler, ["./callers", "s", 3]).output, re.MULTILINE)[0])
+    stacks = _stacks(profiler)
+    return {
+        "-O2 C++, a 90/10 split: error of the larger share (points)": abs(_percent(stacks, "often") - truth),
+        "-O2 C++: stacks that reach main (%)": _percent(stacks, "main"),
+    }
+
+
+def whole_stacks(profiler: str) -> dict[str, float]:
+    finished = _profile(profiler, [PYTHON, "-c", INFERENCES, MINILM, CAPTURE_S])
+    return {
+        "ONNX Runtime with whole stacks: size of 8 s (MB)": capture_bytes(profiler) / 1e6,
+        "ONNX Runtime: stacks that reach main (%)": _percent(_stacks(profiler), "main", "Py_BytesMain"),
+        "ONNX Runtime: the profiler's CPU, with its start and end (s)": finished.profiler_cpu_s,
+    }
+
+
+def unwinding_slowdown(profiler: str) -> dict[str, float]:
+    """In short turns, since the machine's own speed drifts. On one core, so that the profiler's work counts too."""
+    work = [PYTHON, "-c", INFERENCES, MINILM, TURN_S]
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        ratios = [_profile(profiler, work).work_s / run(work).work_s for _ in range(TURNS)]
+    finally:
+        os.sched_setaffinity(0, cores)
+    return {"ONNX Runtime with whole stacks: slowdown on a shared core (%)": 100 * (statistics.median(ratios) - 1)}
+
+
+BENCHMARKS = dict.fromkeys((two_callers, whole_stacks, unwinding_slowdown), ("pyagent", "perf"))
