@@ -249,6 +249,8 @@ class PerfCollector(Collector):
             run.on_calls, self._drain.on_flush = self._waits.begin, self._waits.regulate
             if run.sampling.expects_calls or run.sampling.off_cpu:
                 self._waits.begin()
+        if self._unwinder is not None and run.pids:
+            self._unwinder.look_at(self._family.members())
         self._hotplug = self._stack.enter_context(contextlib.closing(HotplugWatch(self._on_cpu_change)))
         self._stack.callback(self._online_file.close)
         if run.sampling.inherit == "poll":

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pyagent.apc.symbols.binary.elf import Elf
 from pyagent.apc.symbols.mapped import open_mapped
-from pyagent.apc.unwind.rules import Machine, Rule
+from pyagent.apc.unwind.rules import UNKNOWN, Machine, Rule
 from pyagent.apc.unwind.table import UnwindTable, table_of
 from pyagent.apc.unwind.walker import GENERATED
 from pyagent.linux.files import read_bytes
@@ -18,6 +18,7 @@ from pyagent.wire.notes import JIT_PATH, CodeFile
 K = TypeVar("K")
 V = TypeVar("V")
 
+_PROBES = "[uprobes"  # a probed function returns there, and only the kernel knows its true caller
 _MOST_ADDRESSES, _MOST_FILES, _MOST_PROCESSES = 1 << 15, 256, 256
 
 
@@ -83,10 +84,10 @@ class Space:
         return file if file and file.machine is self._machine else None
 
     def _rule(self, address: int, is_return: bool) -> Rule | None:
-        if (mapping := self._mapping_at(address)) is None:
+        if (mapping := self._mapping_at(address)) is None or (is_return and mapping.file.path.startswith(_PROBES)):
             return None
-        if mapping.file.path == JIT_PATH or (file := self._file(mapping)) is None:
-            return GENERATED
+        if (file := self._file(mapping)) is None:
+            return GENERATED if mapping.file.path == JIT_PATH else UNKNOWN
         return (file.returning if is_return else file.running)[address - mapping.start + mapping.offset]
 
     def _may_follow_undescribed(self, address: int) -> bool:

@@ -5,7 +5,7 @@ Copies are read where they lie in the ring, so no byte of one reaches a frame, a
 
 import array
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pyagent.apc.unwind.rules import PC
@@ -42,6 +42,11 @@ class Unwinder:
             abi: (machine, [(number, (mask & (1 << bit) - 1).bit_count()) for bit, number in numbers.items()])
             for abi, (machine, numbers) in registers.numbers.items()
         }
+
+    def look_at(self, pids: Iterable[int]) -> None:
+        """Processes that already run may have ended by the time that their first samples are taken from the rings."""
+        for pid in pids:
+            self._spaces.of(pid)
 
     def take(self, rings: Sequence[Ring]) -> dict[int, bytes]:
         """The records of each CPU. They are worked on in the order of time, since mappings change."""

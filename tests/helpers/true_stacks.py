@@ -47,9 +47,9 @@ def is_possible(stack):
     caller, has_gap = None, False
     for name in names:
         if name != MISSING:
-            if caller and (caller, name) != (LIBRARY, LIBRARY):
-                if name not in (_descendants(caller) if has_gap else _CALLS[caller]):
-                    return False
+            is_checked = caller and (caller, name) != (LIBRARY, LIBRARY)
+            if is_checked and name not in (_descendants(caller) if has_gap else _CALLS[caller]):
+                return False
             caller = name
         has_gap = name == MISSING
     begins_well = not names or names[0] in (MISSING, LIBRARY, "main")
