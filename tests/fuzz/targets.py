@@ -16,6 +16,7 @@ from unittest import mock
 import debug_data
 import models
 import seeds
+import unwind
 from inputs import pieces_of
 
 from pyagent.agent.capture.outbox import Outbox
@@ -237,6 +238,7 @@ TARGETS = {
     "explain": (tool_output, seeds.tool_outputs),
     "replay": (replay, seeds.meter_tables),
     **debug_data.TARGETS,
+    **unwind.TARGETS,
 }
 
 
