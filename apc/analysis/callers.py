@@ -2,6 +2,8 @@
 
 import collections
 import difflib
+import fnmatch
+import glob
 import re
 from collections.abc import Sequence
 
@@ -80,7 +82,9 @@ def _matches(wanted: str, symbols: dict[int, Symbol]) -> list[int]:
     if exact := [number for number, name in whole.items() if wanted in (name, _COMPILERS_COPY.sub("", name))]:
         return exact
     bare = {number: _bare(name) for number, name in whole.items()}
-    start = wanted.removesuffix("...")  # as a table cuts a long name
+    pattern = "*".join(map(glob.escape, wanted.split("...")))  # as a table shortens a long name
+    if shortened := [number for number, name in whole.items() if fnmatch.fnmatchcase(name, pattern)]:
+        return shortened
     for fold in (str, str.casefold) if wanted else ():
         ending = fold(f"::{wanted.removesuffix('()')}"), fold(f"::{wanted}"), fold(f".{wanted}")
         if found := [
@@ -88,7 +92,6 @@ def _matches(wanted: str, symbols: dict[int, Symbol]) -> list[int]:
             for number, name in whole.items()
             if fold(f"::{bare[number]}").endswith(ending)
             or any(fold(f"::{each}").endswith(ending[:2]) for each in (name, name.partition("(")[0]))
-            or (start != wanted and start and name.startswith(start))
         ]:
             return found
     raise Failure(f"no sample has a function named {wanted!r} on its stack; {_advice(wanted, set(bare.values()))}")

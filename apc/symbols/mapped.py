@@ -45,7 +45,14 @@ def why_not_mapped(file: CodeFile, roots: Sequence[str]) -> str:
     paths = [path for root in roots if os.path.lexists(path := root + file.path)]
     if paths and not any(os.access(path, os.R_OK) for path in paths):
         return "the agent had no right to read it"
+    if paths and not any(map(_is_elf, paths)):
+        return "the file at its path is no ELF file"
     return "it was deleted or replaced after it was loaded"
+
+
+def _is_elf(path: str) -> bool:
+    with open_elf(path) or contextlib.nullcontext() as elf:
+        return elf is not None
 
 
 def _if_unchanged(elf: Elf | None, file: CodeFile, mapped_unix_ns: int, time_of_change: str) -> Elf | None:

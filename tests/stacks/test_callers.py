@@ -11,6 +11,7 @@ from support import by_name, failure, pyagent, report, require_isolation
 from pyagent.apc import load
 from pyagent.apc.analysis.callers import _matches
 from pyagent.apc.symbols.names import Symbol
+from pyagent.tools.report.function_tables import label_of
 
 NAMES = [
     "main",
@@ -83,6 +84,7 @@ def test_the_figures_are_those_of_the_stacks_and_recursion_counts_once(saved, na
         ("shapes::Grid<int>::sum", [6]),
         ("Grid<int>::checksum(long)", [7]),
         ("float shapes::Grid<float>::su...", [5]),
+        ("float shapes::Grid<...>::sum<...>(...) const", [5]),
         ("Grid::operator()", [8]),
         ("operator<", [9]),
         ("Tracker::name", [10]),
@@ -94,6 +96,17 @@ def test_the_figures_are_those_of_the_stacks_and_recursion_counts_once(saved, na
 )
 def test_a_name_as_people_type_it(typed, places):
     assert _matches(typed, {place: Symbol(name, "libx.so") for place, name in enumerate(NAMES)}) == places
+
+
+def test_a_table_shortens_a_long_name_in_its_brackets_and_that_finds_it():
+    pair = "std::pair<std::basic_string<char, std::char_traits<char> >, std::vector<int, std::allocator<int> > >"
+    names = [f"Cache<{pair}>::{method}" for method in (f"operator<<({pair} const&)", "clear() const")]
+    shown = [label_of({"name": name, "module": ""}) for name in names]
+    assert shown == [
+        "Cache<std::pair<...>>::operator<<(std::pair<...> const&)",
+        "Cache<std::pair<std::basic_string<...>, std::vector<...> >>::clear() const",
+    ]
+    assert [_matches(each, {0: Symbol(names[0], ""), 1: Symbol(names[1], "")}) for each in shown] == [[0], [1]]
 
 
 @pytest.mark.parametrize(

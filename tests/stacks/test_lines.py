@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 from binaries import BLUR, INLINED, addresses_of_code, build_inlined, findings_of, marked_line, name_at, split, tool
-from support import by_name, capture, pyagent, report, require, require_isolation, share, with_mounts
+from support import NOBODY, by_name, capture, pyagent, report, require, require_isolation, share, with_mounts
 
 from pyagent.apc import load
 from pyagent.apc.symbols.binary import libdw, lines
 from pyagent.apc.symbols.binary.dwarf import SourceFinder
 from pyagent.apc.symbols.binary.elf import open_elf
+from pyagent.wire.names import Source
 
 ACCUMULATE, ROWS = "void image::accumulate<int>(int)", "image::Filter::rows() const"
 STEP = "(anonymous namespace)::Tracker::step"
@@ -199,6 +200,11 @@ def test_compressed_data_that_would_fill_the_memory_is_left_alone(monkeypatch):
     path = build_inlined("inlined", "g++ -gz=zlib")
     findings = findings_of(path, addresses_of_code(path))
     assert "too much for this machine" in findings.source_trouble and findings.functions and not findings.sources
+
+
+def test_root_reads_debug_data_as_nobody(root, program, monkeypatch):
+    monkeypatch.setattr(SourceFinder, "sources_in", lambda _, unit, held: [(held[0], Source("", os.getuid(), ()))])
+    assert {source.line for _, source in findings_of(program, addresses_of_code(program)).sources} == {NOBODY}
 
 
 def spin():

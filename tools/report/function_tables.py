@@ -1,5 +1,6 @@
 """The report's tables of where the CPU's time went: functions, lines, processes and threads."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from pyagent.apc.analysis.schema import Function, Line, Neighbour, Process, Summary, Thread
@@ -8,6 +9,8 @@ from pyagent.terminal.table import table
 from pyagent.terminal.units import function_name, in_units
 
 _MOST_PATH_PARTS = 8
+_MOST_DEPTH_SHOWN = 4
+_PIECE = re.compile(r"\(anonymous namespace\)|operator(?:\(\)|<=>|->|[<>]{1,2})|\w+|.", re.DOTALL)
 
 
 def sections(summary: Summary, top: int) -> Iterator[str]:
@@ -22,8 +25,6 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
         )
     if summary["lines"]:
         yield _line_table(summary["lines"][:top], summary["samples"])
-    if leaving := sorted(summary["switch_functions"], key=lambda each: -each["total"]):
-        yield _function_table("Where threads left the CPU", leaving, top)
     if summary["system_wide"] and (processes := summary["processes"][:top]):
         rows = [(*_use(each), each["threads"], each["name"] or "") for each in processes]
         yield table(("CPU time", "Switches", "Process", "Threads", "<Name"), rows)
@@ -35,7 +36,25 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
 def label_of(function: Function | Neighbour) -> str:
     if (function["name"], function["module"]) == (None, KERNEL.path):
         return "(no name: capture as root with -k no)"
-    return function_name(function["name"])
+    return _fitted(function["name"])
+
+
+def _fitted(name: str | None) -> str:
+    """A long name first loses what is in its deepest brackets, since its end tells more than they do."""
+    if name is None or function_name(name) == name:
+        return function_name(name)
+    pieces, depths = _PIECE.findall(name), [0]
+    for piece in pieces:
+        depths.append(depths[-1] + (piece in ("<", "(")) - (piece in (">", ")")))
+    for most in reversed(range(min(max(depths), _MOST_DEPTH_SHOWN) if min(depths) == depths[-1] == 0 else 0)):
+        kept = [
+            piece + "..." * (before == most < after and following not in (">", ")"))
+            for piece, following, before, after in zip(pieces, [*pieces[1:], ""], depths, depths[1:], strict=False)
+            if min(before, after) <= most
+        ]
+        if function_name(shorter := "".join(kept)) == shorter or not most:
+            return function_name(shorter)
+    return function_name(name)
 
 
 def _function_table(heading: str, functions: Sequence[Function], top: int, samples: int = 0) -> str:
@@ -53,7 +72,7 @@ def _line_table(lines: Sequence[Line], samples: int) -> str:
         (
             f"{each['self'] / samples:.1%}",
             f"{_short_path(each['file'], files)}:{each['line']}",
-            function_name(each["function"]),
+            _fitted(each["function"]),
         )
         for each in lines
     ]

@@ -21,6 +21,12 @@ def _runtime() -> Any:
     return None
 
 
+def load_everything() -> None:
+    """Before a process gives up its right to read files."""
+    for symbol in (b"_Z1av", b"_RCu3tda"):  # the second is in Punycode
+        demangle(symbol)
+
+
 def demangle(symbol: bytes) -> str:
     symbol = symbol.partition(b"@")[0]  # a version suffix
     if symbol.startswith(b"_R") or (symbol.startswith(b"_ZN") and _RUST_HASH.search(symbol)):

@@ -72,7 +72,13 @@ class SymbolTable:
 
 def _strangeness(name: bytes) -> tuple[bool, bool, int, int, bytes]:
     """Of several names for one function, people know the plainest. The vDSO's are told from the C library's."""
-    return not name, not name.startswith(b"__vdso_"), len(name) - len(name.lstrip(b"_")), len(name), name
+    return (
+        not name or name.startswith(b"__GI_"),
+        not name.startswith(b"__vdso_"),
+        len(name) - len(name.lstrip(b"_")),
+        len(name),
+        name,
+    )
 
 
 def _code_symbols(elf: Elf, table: Section, file_number: int) -> NDArray[Any]:
