@@ -2,15 +2,17 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.slow import off_cpu
 from pyagent.apc.analysis.stacks import stack_counts
 from pyagent.apc.model.capture import Capture
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable
 
 _MOST_FRAMES_HELD = 2_000_000  # beyond this a stack may get several lines, which every reader adds up
+_RATE_WITHOUT_A_TIMER_HZ = 1000
 
 
 def folded_stacks(capture: Capture, profile: Profile) -> Iterator[bytes]:
@@ -19,7 +21,7 @@ def folded_stacks(capture: Capture, profile: Profile) -> Iterator[bytes]:
 
     def lines() -> Iterator[bytes]:
         for (thread, frames), count in totals.items():
-            yield f"{';'.join([_frame(thread), *map(frame_text, frames)])} {count}\n".encode()
+            yield _line([_frame(thread), *map(frame_text, frames)], count)
         totals.clear()
 
     frames_held = 0
@@ -30,9 +32,25 @@ def folded_stacks(capture: Capture, profile: Profile) -> Iterator[bytes]:
         key = each.thread, each.frames
         frames_held += 0 if key in totals else len(each.frames) + 16  # an entry's own size is that of so many frames
         totals[key] += each.samples
-    if not totals:
+    waits = list(_off_cpu_lines(capture, profile))
+    if not (totals or waits):
         raise Failure("this capture has no samples there, and so no stacks; `pyagent report` says why")
     yield from lines()
+    yield from waits
+
+
+def _off_cpu_lines(capture: Capture, profile: Profile) -> Iterator[bytes]:
+    """In the timer's periods, so that a width is time in both kinds of line. Samples on an event are no time."""
+    if capture.profile_keys - capture.facts.timer_keys:
+        return
+    rate_hz = capture.contents.captured.sample_rate_hz or _RATE_WITHOUT_A_TIMER_HZ
+    for place, total in off_cpu.totals(capture, profile).items():
+        if count := round(total.time_ns * rate_hz / 1e9):
+            yield _line(map(_frame, (place.thread, *map(str, place.frames_with_cause))), count)
+
+
+def _line(frames: Iterable[str], count: int) -> bytes:
+    return f"{';'.join(frames)} {count}\n".encode()
 
 
 def _frame(name: str) -> str:

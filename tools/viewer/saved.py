@@ -10,7 +10,7 @@ from pyagent.apc.model.capture import Capture
 from pyagent.tools.output_file import output_file
 from pyagent.tools.viewer.html import DATA_PLACE, page_html
 from pyagent.tools.viewer.pieces import Piece, encode_piece
-from pyagent.tools.viewer.scene import samples, scene
+from pyagent.tools.viewer.scene import samples, scene, waits
 from pyagent.wire.text import printable
 
 _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
@@ -18,7 +18,7 @@ _BYTES_PER_ELEMENT = 3 << 20  # a browser limits the length of a text
 
 def whole_piece(capture: Capture, profile: Profile, summary: Summary, report: str) -> Piece:
     whole = scene(capture, Curves(with_stretches=True))
-    whole["samples"], whole["report"] = samples(profile), report
+    whole["samples"], whole["report"] = {**samples(profile), "waits": waits(capture, profile)}, report
     whole["warnings"] = list(map(printable, summary["warnings"]))
     return encode_piece(whole)
 

@@ -1,18 +1,21 @@
 """A capture, or its newest step, in the form that the page takes."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.slow.off_cpu import stays
 from pyagent.apc.decode.columns import NO_ROWS
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.symbols.names import Symbol
 from pyagent.tools.viewer.charts import lines
 from pyagent.tools.viewer.pieces import Times
-from pyagent.tools.viewer.schema import Samples, Scene
+from pyagent.tools.viewer.schema import Samples, Scene, Stacked, Waits
 from pyagent.tools.viewer.spans import rows_of_spans
+from pyagent.wire.data.words import Words
 from pyagent.wire.losses import loss_of
 from pyagent.wire.text import describe_exit, describe_losses, printable
 
@@ -75,10 +78,30 @@ def samples(profile: Profile) -> Samples:
         merged, of_sample = stacks.merged()
         stack.append(np.array([numbers.setdefault(each, len(numbers)) for each in merged], np.int64)[of_sample])
         times_ns.append(block.time_ns)
+    return {**_stacked(times_ns, stack, numbers, profile.symbols), "waits": None}
+
+
+def waits(capture: Capture, profile: Profile) -> Waits | None:
+    """Each stack begins with its thread's name, since threads that idle would otherwise be mixed with the rest."""
+    symbols: dict[Symbol, int] = {}
+    numbers: dict[tuple[int, ...], int] = {}
+    times_ns, lengths_ns, stack = [NO_ROWS], [NO_ROWS], [NO_ROWS]
+    for block in stays(capture, profile):
+        named = ((Symbol(each.thread, "thread"), *each.frames_with_cause) for each in block.places)
+        stacks = (tuple(symbols.setdefault(frame, len(symbols)) for frame in frames) for frames in named)
+        stack.append(np.array([numbers.setdefault(each, len(numbers)) for each in stacks], np.int64)[block.place])
+        times_ns.append(block.start_ns)
+        lengths_ns.append(block.end_ns - block.start_ns)
+    return {**_stacked(times_ns, stack, numbers, symbols), "length": np.concatenate(lengths_ns)} if numbers else None
+
+
+def _stacked(
+    times_ns: list[Words], stack: list[Words], stacks: Collection[tuple[int, ...]], symbols: Iterable[Symbol]
+) -> Stacked:
     return {
         "time": Times(np.concatenate(times_ns)),
         "stack": np.concatenate(stack),
-        "starts": np.cumsum([0, *map(len, numbers)]),
-        "frames": np.fromiter(itertools.chain.from_iterable(numbers), np.int32),
-        "symbols": [(printable(str(symbol)), printable(symbol.module)) for symbol in profile.symbols],
+        "starts": np.cumsum([0, *map(len, stacks)]),
+        "frames": np.fromiter(itertools.chain.from_iterable(stacks), np.int32),
+        "symbols": [(printable(str(symbol)), printable(symbol.module)) for symbol in symbols],
     }

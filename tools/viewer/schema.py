@@ -65,12 +65,24 @@ class Gap(TypedDict):
     end: int | None  # None: the counter has not come back
 
 
-class Samples(TypedDict):
+class Stacked(TypedDict):
+    """Things that each have a call stack."""
+
     time: Times
     stack: Words  # an index into `starts`
     starts: Words  # of each stack's frames, and then their end
     frames: Numbers  # indexes into `symbols`, outermost first
     symbols: list[tuple[str, str]]  # a name, and a module
+
+
+class Waits(Stacked):
+    """Each is a stretch for which a thread was off the CPU."""
+
+    length: Words
+
+
+class Samples(Stacked):
+    waits: Waits | None  # of a saved capture with -Y yes
 
 
 class Scene(TypedDict):

@@ -4,7 +4,7 @@ import { samplesIn, showFlame } from "page/flame.js";
 import { showNetworks } from "page/layers.js";
 import { fetchedSamples } from "page/pieces.js";
 import { charts, spanRows } from "page/rows.js";
-import { energyWithin, stacksWithin, tallies, timedInferences, timesWithin } from "page/sums.js";
+import { energyWithin, stacksWithin, tallies, timedInferences, timesWithin, waitsWithin } from "page/sums.js";
 import { byId, counted, duration, fillTable, inUnits, percent, seconds, tableRow } from "page/text.js";
 import { countedRange, view } from "page/view.js";
 
@@ -62,7 +62,8 @@ function showFunctions(samples, range, remark) {
     tableRow("td", [each.name, percent(each.self, all), percent(each.total, all)], `${each.name}\n${each.module}`));
   const loss = hasLostRecords(range) ? "Perf records were lost in this range, so samples are missing." : "";
   byId("samples").textContent = remark ?? (loss || (all ? "" : "No samples in this range."));
-  showFlame(stacks, samples?.symbols ?? []);
+  const waits = samples?.waits && { stacks: waitsWithin(samples.waits, range), symbols: samples.waits.symbols };
+  showFlame({ stacks, symbols: samples?.symbols ?? [] }, waits ?? null);
 }
 
 /** @param {TimeRange} range */

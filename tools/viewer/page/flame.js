@@ -1,17 +1,20 @@
 // The flame graph, with callers above what they call.
 
 import { paintBoxes, tipFor } from "page/paint.js";
-import { byId, counted, percent } from "page/text.js";
+import { byId, counted, duration, percent } from "page/text.js";
 
 /** @import { Box } from "page/paint.js" */
 /** @import { Stack } from "page/sums.js" */
+/** @typedef {{stacks: Stack[], symbols: Stacked["symbols"]}} Graph */
 
 const LEVEL_PIXELS = 17;
 const COLOURS = ["#f6c177", "#f4b063", "#f8d291", "#f2a47a", "#efbd8e"];
-const KERNEL_COLOUR = "#b7cfe8";
+const MODULE_COLOURS = new Map([["[kernel]", "#b7cfe8"], ["[off CPU]", "#cdd3da"]]);
 
 const canvas = /** @type {HTMLCanvasElement} */ (byId("flame"));
+const offCpuBox = /** @type {HTMLInputElement} */ (byId("off-cpu"));
 const flame = {
+  isOffCpu: false,
   stacks: /** @type {Stack[]} */ ([]),
   symbols: /** @type {Samples["symbols"]} */ ([]),
   /** The chain of calls that fills the width. */
@@ -25,10 +28,13 @@ export const samplesIn = (stacks) => stacks.reduce((sum, { count }) => sum + cou
 /** @param {number[]} chain */
 const stacksThrough = (chain) => flame.stacks.filter(({ frames }) => chain.every((each, at) => frames[at] === each));
 
-/** @param {Stack[]} stacks @param {Samples["symbols"]} symbols */
-export function showFlame(stacks, symbols) {
-  byId("flame-part").hidden = !stacks.length;
-  Object.assign(flame, { stacks, symbols, path: [] });
+/** @param {Graph} onCpu @param {Graph | null} offCpu Its stacks count nanoseconds. */
+export function showFlame(onCpu, offCpu) {
+  byId("flame-part").hidden = !onCpu.stacks.length && !offCpu?.stacks.length;
+  byId("off-cpu-choice").hidden = !offCpu;
+  offCpuBox.onchange = () => showFlame(onCpu, offCpu);
+  const shown = (offCpuBox.checked && offCpu) || onCpu;
+  Object.assign(flame, shown, { isOffCpu: shown === offCpu, path: [] });
   drawFlame();
 }
 
@@ -50,7 +56,8 @@ function calleesOf(stacks, depth) {
 /** Frames narrower than a pixel are not looked into. */
 export function drawFlame() {
   flame.boxes = [];
-  if (!flame.stacks.length) return;
+  canvas.hidden = !flame.stacks.length;
+  if (canvas.hidden) return;
   const width = byId("flame-part").clientWidth;
   const shown = stacksThrough(flame.path);
   const pixelsPerSample = width / samplesIn(shown);
@@ -58,7 +65,7 @@ export function drawFlame() {
   for (const { chain, stacks, x0 } of waiting) {
     const [name, module] = flame.symbols[chain[chain.length - 1]] ?? ["all", ""];
     const label = name.replace(/(?<=[\w>])\(.*/, ""); // the tip has the parameters
-    const colour = module === "[kernel]" ? KERNEL_COLOUR : COLOURS[label.length % COLOURS.length];
+    const colour = MODULE_COLOURS.get(module) ?? COLOURS[label.length % COLOURS.length];
     const [count, y0] = [samplesIn(stacks), chain.length * LEVEL_PIXELS];
     const place = { x0, x1: x0 + count * pixelsPerSample, y0, y1: y0 + LEVEL_PIXELS - 1 };
     flame.boxes.push({ ...place, colour, label, ink: "#1c2430", name, module, chain, count });
@@ -82,7 +89,8 @@ tipFor(canvas, (event) => {
   if (!box) return undefined;
   // The callers of the zoomed frame are drawn as wide as it is, but have samples of their own.
   const count = box.chain.length < flame.path.length ? samplesIn(stacksThrough(box.chain)) : box.count;
-  const share = `${counted(count, "sample")}, ${percent(count, samplesIn(flame.stacks))}`;
+  const amount = flame.isOffCpu ? duration(count) : counted(count, "sample");
+  const share = `${amount}, ${percent(count, samplesIn(flame.stacks))}`;
   return [box.name, box.module, share].filter(Boolean).join("\n");
 });
 canvas.addEventListener("click", (event) => {

@@ -52,12 +52,20 @@ interface Gap {
   end: number | null;
 }
 
-interface Samples {
+interface Stacked {
   time: Float64Array;
   stack: Numbers;
   starts: Numbers;
   frames: Numbers;
   symbols: [name: string, module: string][];
+}
+
+interface Waits extends Stacked {
+  length: Numbers;
+}
+
+interface Samples extends Stacked {
+  waits: Waits | null;
 }
 
 interface Scene {

@@ -114,6 +114,20 @@ export function timedInferences(track, [from, to]) {
 export function stacksWithin({ time, stack, frames, starts }, [from, to]) {
   const counts = new Uint32Array(starts.length - 1);
   for (let index = 0; index < time.length; index++) if (time[index] >= from && time[index] < to) counts[stack[index]]++;
+  return countedStacks(counts, frames, starts);
+}
+
+/** The same for waits, which count by their nanoseconds in the range. @param {Waits} waits @param {TimeRange} range */
+export function waitsWithin({ time, length, stack, frames, starts }, [from, to]) {
+  const counts = new Float64Array(starts.length - 1);
+  for (let index = 0; index < time.length; index++) {
+    counts[stack[index]] += Math.max(Math.min(time[index] + length[index], to) - Math.max(time[index], from), 0);
+  }
+  return countedStacks(counts, frames, starts);
+}
+
+/** @param {Uint32Array | Float64Array} counts @param {Numbers} frames @param {Numbers} starts */
+function countedStacks(counts, frames, starts) {
   /** @type {Stack[]} */
   const stacks = [];
   counts.forEach((count, at) => count && stacks.push({ frames: frames.subarray(starts[at], starts[at + 1]), count }));
