@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pyagent.apc.analysis.python_samples import python_samples
 from pyagent.apc.analysis.slow.stacks import StackTable
 from pyagent.apc.analysis.slow.waits import Step, WaitFinder, Waits
 from pyagent.apc.decode.blocks import Slices
-from pyagent.apc.decode.columns import numbered, pid_of, rows_by_value, sums_by, where
+from pyagent.apc.decode.columns import numbered, pid_of, rows_by_value, sums_by, tid_of, where
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.spans import Spans
 from pyagent.wire.data.words import Words
@@ -20,6 +20,7 @@ Amounts = collections.Counter[int]
 Stretches = TypeVar("Stretches", Slices, Waits)
 
 CLOCKS_AGREE_NS = 20_000  # Arm NN's times come from another clock than the kernel's records
+_ENOUGH_FOR_CONTENTION_NS = 20_000_000
 
 
 @dataclasses.dataclass
@@ -50,6 +51,19 @@ class Account:
         return self.end_ns - self.start_ns
 
 
+class Surroundings(NamedTuple):
+    """By thread id, in all the time that was read for the calls, which includes them."""
+
+    running_ns: Amounts
+    preempted_ns: Amounts
+
+    def contention(self, tid: int, without: Sequence[Account]) -> float:
+        """For how long a thread was preempted elsewhere, for each second that it ran. 0 if it hardly ran."""
+        running_ns = self.running_ns[tid] - sum(each.threads[tid].running_ns.total() for each in without)
+        preempted_ns = self.preempted_ns[tid] - sum(each.threads[tid].preempted_ns for each in without)
+        return max(preempted_ns, 0) / running_ns if running_ns >= _ENOUGH_FOR_CONTENTION_NS else 0
+
+
 class _ByTime(Generic[Stretches]):
     def __init__(self, stretches: Stretches) -> None:
         self._stretches: Stretches = where(stretches, np.argsort(stretches.start_ns, kind="stable"))
@@ -65,8 +79,9 @@ class _ByTime(Generic[Stretches]):
         return near._replace(start_ns=np.maximum(near.start_ns, start_ns), end_ns=np.minimum(near.end_ns, end_ns))
 
 
-def fill_in(accounts: Sequence[Account], capture: Capture, table: StackTable) -> None:
+def fill_in(accounts: Sequence[Account], capture: Capture, table: StackTable) -> Surroundings:
     """In one pass, which reads only the blocks near the calls."""
+    surroundings = Surroundings(collections.Counter(), collections.Counter())
     calls = Spans(*np.array([(each.start_ns, each.end_ns) for each in accounts], np.int64).reshape(-1, 2).T)
     finder, wanted = WaitFinder(capture, table), calls.padded(CLOCKS_AGREE_NS)
     losses_begun = np.searchsorted(finder.lost.start_ns, calls.end_ns, "right")
@@ -76,12 +91,16 @@ def fill_in(accounts: Sequence[Account], capture: Capture, table: StackTable) ->
         start_ns, end_ns = step.part.selection.start_ns - CLOCKS_AGREE_NS, step.part.selection.end_ns + CLOCKS_AGREE_NS
         near = [accounts[at] for at in np.flatnonzero((calls.start_ns <= end_ns) & (calls.end_ns >= start_ns)).tolist()]
         slices, waits = _ByTime(step.slices), _ByTime(step.waits)
+        _add_up(surroundings.running_ns, tid_of(step.slices.task), step.slices.end_ns - step.slices.start_ns)
+        queued = where(step.waits, step.waits.is_preempted)
+        _add_up(surroundings.preempted_ns, tid_of(queued.task), queued.end_ns - queued.start_ns)
         for account in near:
             _add_turns(account, slices, waits)
         _add_samples(near, step, wanted, table)
     python = python_samples(capture)
     for account, tid, frames in _during(accounts, *python):
         account.threads[tid].python_samples.update(frames.tolist())
+    return surroundings
 
 
 def _by_thread(account: Account, task: Words) -> Iterator[tuple[int, Words]]:

@@ -11,7 +11,7 @@ import numpy as np
 from pyagent.apc.analysis import schema
 from pyagent.apc.analysis.functions import Profile
 from pyagent.apc.analysis.slow.accounts import Account, fill_in
-from pyagent.apc.analysis.slow.causes import Explainer
+from pyagent.apc.analysis.slow.causes import Explainer, Setting
 from pyagent.apc.analysis.slow.schema import Spread
 from pyagent.apc.analysis.slow.stacks import StackTable
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE
@@ -56,15 +56,22 @@ def add_slow_calls(
     # The other threads of a call's process are part of its story, whichever thread was asked for.
     capture = capture.with_selection(capture.selection._replace(tid=None))
     table = StackTable(capture, profile)
-    fill_in([account for each in chosen for account in each.accounts.values()], capture, table)
+    surroundings = fill_in([account for each in chosen for account in each.accounts.values()], capture, table)
     _find_callers(capture, chosen)
     explainer = Explainer(capture, table)
     for entry, group, accounts, slowest, usual in chosen:
-        is_inference, usual_calls = group.kind == "inference", [accounts[row] for row in usual]
-        longest_ns = accounts[slowest[0]].duration_ns
+        calls, usual_calls = [accounts[row] for row in slowest], [accounts[row] for row in usual]
         entry["slowest"] = [
-            explainer.explain(accounts[row], usual_calls, is_inference, _open_beside(group, row, longest_ns))
-            for row in slowest
+            explainer.explain(
+                call,
+                Setting(
+                    usual_calls,
+                    group.kind == "inference",
+                    surroundings.contention(call.tid, without=calls),
+                    _open_beside(group, row, calls[0].duration_ns),
+                ),
+            )
+            for row, call in zip(slowest, calls, strict=True)
         ]
 
 

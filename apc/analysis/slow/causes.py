@@ -25,6 +25,7 @@ _MOST_UNSEEN = 0.02  # of a call
 _FEWEST_SAMPLES = 3  # to name a function
 _HIGH_RATE_NS = 100_000  # between samples
 _WORTH_A_MENTION = 0.25  # of the time that is being explained
+_WORTH_A_SENTENCE = 0.1  # of the part that is the cause
 _SLOWEST_FAULT_NS = 20_000  # of a small page. Fewer faults than this allows cannot account for time in the kernel
 _FEWEST_IN_FAULT_CODE = 0.1  # of samples in the kernel. Without its stacks, most of a fault is in code of no landmark
 
@@ -33,6 +34,13 @@ class Finding(NamedTuple):
     cause: Cause | None
     sentence: str
     stack: Sequence[str] = ()
+
+
+class Setting(NamedTuple):
+    usual: Sequence[Account]  # calls of about the median duration
+    is_inference: bool
+    contention: float  # how long its thread is otherwise preempted, for each second that it runs
+    other_calls: int  # of the same name, that were open in its thread meanwhile
 
 
 def _time(time_ns: float) -> str:
@@ -82,9 +90,8 @@ class Explainer:
         rate_hz = capture.contents.captured.sample_rate_hz
         self._period_ns = 1e9 / rate_hz if rate_hz and capture.facts.timer_keys else 0
 
-    def explain(self, call: Account, usual: Sequence[Account], is_inference: bool, other_calls: int) -> SlowCall:
-        """`other_calls` of the same name were open in its thread meanwhile."""
-        usual = [each for each in usual if each is not call and not self._why_unknown(each)]
+    def explain(self, call: Account, setting: Setting) -> SlowCall:
+        usual = [each for each in setting.usual if each is not call and not self._why_unknown(each)]
         parts_s: list[float | None] = [None, None, None]
         remarks: list[str] = []
         if unknown := self._why_unknown(call):
@@ -93,11 +100,11 @@ class Explainer:
             _, preempted_ns, blocked_ns = _parts_ns(call.threads[call.tid]).values()
             parts_s = [(call.duration_ns - preempted_ns - blocked_ns) / 1e9, preempted_ns / 1e9, blocked_ns / 1e9]
             is_slower = all(call.duration_ns > _SLOWER * each.duration_ns for each in usual)
-            finding, remarks = self._find(call, usual if is_slower else [], is_inference)
+            finding, remarks = self._find(call, usual if is_slower else [], setting)
             if not self._marks_preemption:
                 parts_s[1:] = None, None
-        if other_calls:
-            remarks.append(f"Other calls of it were open in that thread ({other_calls:,}), and count here too.")
+        if others := setting.other_calls:
+            remarks.append(f"Other calls of it were open in that thread ({others:,}), and count here too.")
         return {
             "start_s": call.start_ns / 1e9,
             "duration_s": call.duration_ns / 1e9,
@@ -128,13 +135,25 @@ class Explainer:
             return "The records of its thread have a hole then. Rerun with a larger -Z."
         return ""
 
-    def _find(self, call: Account, usual: Sequence[Account], is_inference: bool) -> tuple[Finding, list[str]]:
+    def _find(self, call: Account, usual: Sequence[Account], setting: Setting) -> tuple[Finding, list[str]]:
         """With sentences on whatever else mattered."""
         own = _Beside(call, call.threads[call.tid], [each.threads[each.tid] for each in usual])
-        (part, excess_ns), *lesser = own.beyond_usual(_parts_ns)
+        parts_ns = dict(own.beyond_usual(_parts_ns))
+        # On a crowded CPU more work brings more preemption with it, and the work is then the cause.
+        brought_ns = max(min(parts_ns["running"] * setting.contention, parts_ns["preempted"]), 0)
+        blame_ns = parts_ns | {
+            "running": parts_ns["running"] + brought_ns,
+            "preempted": parts_ns["preempted"] - brought_ns,
+        }
+        part = max(blame_ns, key=blame_ns.__getitem__)
+        excess_ns = parts_ns.pop(part)
         finding = self._of_part(own, part)
-        more = [self._of_part(own, part).sentence for part, time_ns in lesser if time_ns > _WORTH_A_MENTION * excess_ns]
-        may_wait_for_workers = is_inference and finding.cause in ("running", "lock")
+        more = [
+            self._of_part(own, part).sentence
+            for part, time_ns in parts_ns.items()
+            if time_ns > _WORTH_A_SENTENCE * max(excess_ns, 0)
+        ]
+        may_wait_for_workers = setting.is_inference and finding.cause in ("running", "lock")
         if may_wait_for_workers and (held_up := self._worker_held_up(call, usual, excess_ns)):
             return held_up, [finding.sentence, *more]
         return finding, [*self._meanwhile(call, excess_ns), *more] if finding.cause == "lock" else more
@@ -153,18 +172,17 @@ class Explainer:
         return f"{self._capture.contents.thread_names.of(tid, call.end_ns) or '[unknown]'} ({tid})"
 
     def _preempted(self, own: _Beside) -> str:
-        thread, named = own.thread, []
-        for task, time_ns in thread.rivals_ns.most_common(2):
-            if time_ns >= _WORTH_A_MENTION * thread.preempted_ns:
-                named.append(f"{self._thread(task >> 32, own.call)} for {_time(time_ns)}")
-        if not named and thread.rivals_ns.total() >= _WORTH_A_MENTION * thread.preempted_ns:
-            named.append(f"{sum(map(bool, thread.rivals_ns.values()))} threads for {_time(thread.rivals_ns.total())}")
-        said = f"preempted for {_time(thread.preempted_ns)}" + f", by {' and '.join(named)}" * bool(named)
-        if (unseen_ns := thread.preempted_ns - thread.rivals_ns.total()) < _WORTH_A_MENTION * thread.preempted_ns:
-            return said
-        if self._capture.facts.system_wide:
-            return f"{said}; its CPU was idle for {_time(unseen_ns)} of that, as under a cgroup's quota"
-        return f"{said}{' and' if named else ','} by something outside the program; rerun with -S yes to see what"
+        total_ns, rivals_ns = own.thread.preempted_ns, +own.thread.rivals_ns
+        least_ns, unseen_ns = _WORTH_A_SENTENCE * total_ns, total_ns - rivals_ns.total()
+        named = [(task, time_ns) for task, time_ns in rivals_ns.most_common(2) if time_ns >= least_ns]
+        by = [f"{self._thread(task >> 32, own.call)} for {_time(time_ns)}" for task, time_ns in named]
+        if (rest_ns := rivals_ns.total() - sum(time_ns for _, time_ns in named)) >= least_ns:
+            by.append(f"other threads for {_time(rest_ns)}")
+        if unseen_ns >= least_ns and self._capture.facts.system_wide:
+            by.append(f"nothing for {_time(unseen_ns)}, as under a cgroup's quota")
+        elif unseen_ns >= least_ns:
+            by.append("something outside the program, which a rerun with -S yes would name")
+        return f"preempted for {_time(total_ns)}, by {' and '.join(by) or 'other threads'}"
 
     def _worker_held_up(self, call: Account, usual: Sequence[Account], excess_ns: float) -> Finding | None:
         """An inference waits, asleep or spinning, for the slowest of the threads that work in its usual calls too."""
