@@ -20,7 +20,7 @@ import psutil
 PYAGENT = str(Path(sys.executable).with_name("pyagent"))
 LIMIT_S = 600
 # A process starts with its parent's peak of memory, so a small one stands between.
-_MEASURE = """import os, sys
+MEASURE = """import os, sys
 _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 sys.exit(status != 0)
@@ -68,7 +68,7 @@ def run(command: Sequence[object], meanwhile: Callable[[psutil.Process], None] |
 
 def command_cost(name: str, *arguments: object, label: str = "") -> dict[str, float]:
     """Of `pyagent NAME ARGUMENTS`, with all that it waits for."""
-    cpu_s, peak_kib = run([sys.executable, "-c", _MEASURE, PYAGENT, name, *arguments]).output.split()[-2:]
+    cpu_s, peak_kib = run([sys.executable, "-c", MEASURE, PYAGENT, name, *arguments]).output.split()[-2:]
     label = label or name
     return {f"{label} (CPU ms)": 1e3 * float(cpu_s), f"{label} (peak MB)": int(peak_kib) * 1024 / 1e6}
 
