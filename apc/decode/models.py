@@ -74,7 +74,7 @@ class ModelStream:
         self._facts.lost["layer_runs"] += int((~is_sound & ~is_inference).sum())
         is_inside = is_in_capture(start_ns, origin_ns) & is_in_capture(end_ns, origin_ns)
         start_ns, end_ns = start_ns - origin_ns, end_ns - origin_ns
-        runs = Runs(start_ns, end_ns, layer, start_ns[whole], end_ns[whole], key)
+        runs = Runs(start_ns, end_ns, layer, start_ns[whole], end_ns[whole], key, tid=track * is_inference)
         if tokens.any():
             runs = runs._replace(tokens=tokens)
         return where(runs, is_sound & is_inside & is_inside[whole] & (track != TIMED_TRACK))

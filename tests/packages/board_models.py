@@ -6,7 +6,7 @@ import sys
 import pytest
 import roots
 from board import USER
-from check_board import board, record_from  # noqa: F401
+from check_board import record_from
 from support import ROOT, by_name, installed_program
 
 PREDICT = "python3 /srv/onnx/predict.py 3 /srv/onnx/classifier.onnx"  # which finds the runtime beside itself
@@ -14,7 +14,7 @@ WHEELS = "--platform", "manylinux_2_28_aarch64", "--platform", "manylinux2014_aa
 
 
 @pytest.fixture(scope="module")
-def onnx_board(board, online, tmp_path_factory):  # noqa: F811
+def onnx_board(board, online, tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")
     with online():
         wanted = "--only-binary=:all:", "--no-compile", "--no-deps", "onnxruntime", "numpy"
@@ -25,7 +25,8 @@ def onnx_board(board, online, tmp_path_factory):  # noqa: F811
     with subprocess.Popen(["tar", "c", "--exclude=tests", "-C", folder, "."], stdout=subprocess.PIPE) as packing:
         unpacking = "mkdir /srv/onnx; tar x -C /srv/onnx; chmod -R a+rX /srv/onnx"
         subprocess.run(board.ssh(unpacking), stdin=packing.stdout, check=True)
-    return board
+    yield board
+    board.run("rm -rf /srv/onnx /opt/pyagent-*")
 
 
 def check_network(summary):
