@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pyagent.collectors.base import Output
+from pyagent.wire.errors import WireError
 from pyagent.wire.losses import Cause
 from pyagent.wire.programs.armnn import EVENT, EXECUTION, LINK, RETENTION, RecordReader
 from pyagent.wire.programs.armnn_graph import Graph
@@ -36,8 +37,13 @@ class InferenceTimer:
 
     def take(self, packet: bytes, records: RecordReader, graph: Graph) -> None:
         previous, self._previous_packet = self._previous_packet, packet
-        if not self._may_matter(packet, graph):
-            return
+        try:
+            if self._may_matter(packet, graph):
+                self._parse(packet, previous, records, graph)
+        except WireError:  # a capture still gets the packet
+            self.count_lost("armnn_damaged_packets")
+
+    def _parse(self, packet: bytes, previous: bytes, records: RecordReader, graph: Graph) -> None:
         event: tuple[Any, ...] | None = None
         for _, record in records.records(packet):
             if record[0] == EVENT:

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from pyagent.link.admission import Admission, identify
+from pyagent.wire.errors import explain
 
 MOST_CONNECTIONS = 16  # of admitted peers, and as many of others; the oldest is closed to make room
 MOST_REQUEST_BYTES = 16 << 10
@@ -81,7 +82,11 @@ class Endpoint:
             return _response(HTTPStatus.METHOD_NOT_ALLOWED, "use GET", "Allow: GET, HEAD")
         if found[2] != b"/metrics":
             return _response(HTTPStatus.NOT_FOUND, "pyagent's metrics are at /metrics")
-        page, headers = await self._page(), []
+        try:
+            page, headers = await self._page(), []
+        except Exception as error:  # it must not reach the loop, where it would end a capture
+            log.error("metrics: %s", explain(error), exc_info=not isinstance(error, OSError))
+            return _response(HTTPStatus.INTERNAL_SERVER_ERROR, "the agent's log says what failed")
         if _TAKES_GZIP.search(request):
             if self._compressed[0] is not page:
                 self._compressed = page, await asyncio.to_thread(gzip.compress, page, 1)

@@ -43,17 +43,19 @@ class Exporter:
 
     @contextlib.asynccontextmanager
     async def serving(self, port: int) -> AsyncIterator[None]:
-        endpoint = Endpoint(Admission(self._options.allow), self._page)
+        admission = Admission(self._options.allow)
         async with contextlib.AsyncExitStack() as stack:
             listener = stack.enter_context(tcp_listener(self._options.bind, port, "--prometheus"))
             log.info("port %d has /metrics, for Prometheus", port)
+            if self._options.output:  # otherwise the server says it
+                log.info("%s", admission.describe())
             if self._options.daq or self._options.tool:
                 log.warning("metrics: what --daq and --tool give is only in captures")
             stack.callback(self._programs.close)
             self._programs.catch_up()
             stack.push_async_callback(self._sensors.stop)
             await self._sensors.follow_the_hardware()
-            serving = asyncio.create_task(endpoint.serve(listener))
+            serving = asyncio.create_task(Endpoint(admission, self._page).serve(listener))
             try:
                 yield
             finally:

@@ -111,12 +111,13 @@ class _Process(SheetQueue):
         for key, network in said.networks:
             self._networks.pop(key, None)
             self._networks[key] = tuple(map(printable, (network.runtime, network.name, network.process)))
-        for key, (tids, starts_ns, ends_ns) in said.inferences.items():
+        for key, inferences in said.inferences.items():
+            durations_ns = list(map(operator.sub, inferences.ends_ns, inferences.starts_ns))
             if labels := self._networks.pop(key, None):
                 self._networks[key] = labels
-                self._add(self._programs.inferences, labels, list(map(operator.sub, ends_ns, starts_ns)))
+                self._add(self._programs.inferences, labels, durations_ns)
             else:
-                self._output.count_lost("inferences", len(tids))
+                self._output.count_lost("inferences", len(durations_ns))
         for key in list(self._networks)[:-MOST_NETWORKS]:
             del self._networks[key]
         self._output.count_lost("damaged_annotations", said.damaged)
