@@ -35,7 +35,7 @@ def _with_perf_probe(program: str) -> float:
     """An entry probe and a return probe, which is how perf and bpftrace time a function."""
     run(["perf", "probe", "-q", "-x", program, "-a", "benchmark:began=timed", "-a", "benchmark:ended=timed%return"])
     try:
-        return run(["perf", "record", "-q", "-m", 2048, "-e", "benchmark:*", "--", program]).work_s
+        return run(["perf", "record", "-q", "-B", "-N", "-m", 2048, "-e", "benchmark:*", "--", program]).work_s
     finally:
         run(["perf", "probe", "-q", "-d", "benchmark:*"])
 

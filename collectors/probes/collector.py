@@ -65,7 +65,7 @@ class ProbeCollector(Collector):
         self._recorder = Recorder(run, self._placer.sites, self._processes, self._watch_return)
         for cpu in cpus_in_state("online"):  # before the mappings are read, so that none falls between the two
             self._processes.add_cpu(cpu)
-        paths = [each.file for each in self._regions if "/" in each.file and os.path.exists(each.file)]
+        paths = [each.file for each in self._regions if os.path.isfile(each.file)]
         mapped = self._processes.mapped_now()
         placed = self._placer.place_in(first_binaries([*paths, *files_to_launch(run)], run, mapped))
         self._check_regions({batch.subject.name for batch in placed})
@@ -90,7 +90,7 @@ class ProbeCollector(Collector):
                 reason = self._planner.why_unfound(each) if is_whole_path else f"there is no file {each.file}"
                 raise Failure(printable(f"--region {each.name}: {reason}"))
             if each not in self._planner.unfound and each.name not in placed:
-                raise Failure(printable(next(text for text in self._warnings if text.startswith(f"{each.name} in "))))
+                raise Failure(printable("; ".join(self._warnings)))
 
     async def start(self) -> None:
         if not self._is_prepared:
@@ -123,7 +123,7 @@ class ProbeCollector(Collector):
         self._worker.submit(run)
 
     def _on_mapped(self, mappings: list[Mapped]) -> None:
-        mappings = [each for each in mappings if self._regions or not self._processes.is_left_to_hooks(each)]
+        mappings = [each for each in mappings if self._regions or self._processes.may_hold_a_runtime(each)]
         self._in_background(functools.partial(self._placer.place_in_new, mappings))
 
     def _watch_return(self, function: Function, pid: int, address: int) -> None:

@@ -16,7 +16,7 @@ from pyagent.wire.data.packed import signed
 from pyagent.wire.programs.models import Description
 
 _LONG_WAIT_NS = 1_000_000
-_PROMPT_GAP_NS = 10_000_000  # between the batches of one prompt
+_PROMPT_GAP_NS = 10**9  # at most, between two batches of a prompt whose results were not yet waited for
 _MOST_MODELS = 32  # that are told apart in a process
 _MOST_HANDLES = 4096
 

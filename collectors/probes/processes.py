@@ -15,7 +15,7 @@ from pyagent.collectors.probes.kernel import RECORDING
 from pyagent.collectors.probes.runtimes import HOOKED_MODULES, HOOKED_PACKAGES, Runtime
 from pyagent.collectors.probes.sites import NEVER, PROCESS_ENDED, THREAD_ENDED, Hit, notice
 from pyagent.linux.files import read_bytes, read_text
-from pyagent.linux.processes import all_pids, folder_of, parent_of, stat_of
+from pyagent.linux.processes import all_pids, folder_of, is_alive, parent_of, stat_of
 from pyagent.wire.data import perf
 from pyagent.wire.data.mappings import parse_maps
 from pyagent.wire.data.perf import Flag, Record
@@ -85,7 +85,7 @@ class Processes:
             if self._run.sampling.system_wide:
                 belongs = pid > 0 and parent_of(pid) != os.getpid()
             else:
-                belongs = self._run.family.includes(pid)
+                belongs = is_alive(pid) and self._run.family.includes(pid)  # of one that is gone, it may only guess
             process = self._remember(pid, Process(read_text(f"/proc/{pid}/comm"), 0 if belongs else NEVER))
         return process
 
@@ -96,10 +96,11 @@ class Processes:
         self._known[pid] = process
         return process
 
-    def is_left_to_hooks(self, mapped: Mapped) -> bool:
-        """Whether it is a part of a runtime that is hooked in this process."""
+    def may_hold_a_runtime(self, mapped: Mapped) -> bool:
+        """Python loads hundreds of modules, and searching one takes 2 ms. Their runtimes are hooked, or hidden."""
         process = self[mapped.pid]
-        return process.is_launched and process.is_python and bool(HOOKED_PACKAGES.search(mapped.path))
+        is_hooked = process.is_launched and process.is_python and HOOKED_PACKAGES.search(mapped.path)
+        return not (is_hooked or ".cpython-" in os.path.basename(mapped.path))
 
     def any_is_hooked_for(self, runtime: Runtime) -> bool:
         return any(each.is_hooked_for(runtime) for each in self._known.values())

@@ -7,7 +7,7 @@ from pyagent.collectors.probes.calls import Call
 from pyagent.collectors.programs.stream import Stream
 from pyagent.wire.programs.native_regions import RegionEncoder
 
-_BRIEF_NS = 20_000
+_BRIEF_NS = 100_000
 _FEW_CALLS = 100
 
 
@@ -64,6 +64,6 @@ class Regions:
         for name, count in self._counts.items():
             if count >= _FEW_CALLS and self._totals_ns[name] < count * _BRIEF_NS:
                 self._run.output.warn(
-                    f"the calls of {name} are so brief that much of their time is that of the probes, a microsecond or"
-                    " more for each; time a function that calls it"
+                    f"the calls of {name} are so brief that the probes, at a few microseconds for each, slowed them;"
+                    " time a function that calls it"
                 )

@@ -30,7 +30,7 @@ STANDINS = [
     ("mnn", "pose.mnn", 12, 1),
     ("hailort", None, 13, 1),
     ("llama.cpp", "chat.gguf", 1, 2),
-    ("llama.cpp", "chat.gguf", 14, 2),
+    ("llama.cpp", "chat.gguf", 500, 2),
 ]
 
 
@@ -61,7 +61,7 @@ def check_standins(summary):
     for network, (*_, least_ms) in zip(networks, STANDINS, strict=True):
         assert network["p50_s"] >= least_ms / 1e3, network["runtime"]
     prompt, generation = (each["tokens"] for each in networks[-2:])
-    assert [(each["phase"], each["count"]) for each in (prompt, generation)] == [("prompt", 600), ("generation", 14)]
+    assert [(each["phase"], each["count"]) for each in (prompt, generation)] == [("prompt", 600), ("generation", 500)]
     assert prompt["time_to_first_s"] == pytest.approx(networks[-2]["total_s"])
     assert prompt["per_s"] == pytest.approx(600 / networks[-2]["total_s"])
     assert generation["per_s"] == pytest.approx(1 / networks[-1]["mean_after_first_s"])

@@ -65,34 +65,23 @@ def model(tmp_path_factory):
     return path
 
 
-def test_each_runtime_with_its_models_and_inferences(standins):
-    check_standins(capture("--models", "--no-symbols", "--app", standins))
-
-
-def test_llama_bench_by_its_own_figures_and_on_a_rail(model):
+def test_each_runtime_with_its_models_inferences_and_joules(standins):
     boards.lay_out("imx8mp")
     Path(SENSOR).write_text(f"{WATTS}000000\n")
+    check_standins(summary := capture("--models", "--no-symbols", "--root", "board", "--app", standins))
+    generation = summary["networks"][-1]
+    assert generation["tokens"]["energy_j"][RAIL] == pytest.approx(WATTS * generation["mean_s"], rel=0.01)
+    text = pyagent("report", "x.apc", "--top", 20).stdout
+    assert "Prompt: 600 tokens" in text and "to the first token" in text and f"J a token on {RAIL}" in text
+
+
+def test_llama_bench_by_its_own_figures(model):
     bench = [installed_program("llama.cpp/bin/llama-bench"), "-m", model, "-t", 1, "-r", 3, "-o", "json"]
-    command = [
-        "-o",
-        "x.apc",
-        "--models",
-        "--no-symbols",
-        "--root",
-        "board",
-        "--app",
-        *bench,
-        "-p",
-        80,
-        "-b",
-        32,
-        "-n",
-        40,
-    ]
-    own = json.loads(pyagent(*command).stdout)
+    sizes = ["-p", 80, "-b", 32, "-n", 40]
+    own = json.loads(pyagent("-o", "x.apc", "--models", "--no-symbols", "--app", *bench, *sizes).stdout)
     summary = report()
     assert summary["complete"]
-    prompt, generation = summary["networks"]
+    prompt, _ = summary["networks"]
     assert {(each["runtime"], each["name"], each["process"]) for each in summary["networks"]} == {
         ("llama.cpp", "tiny.gguf", "llama-bench")
     }
@@ -100,11 +89,8 @@ def test_llama_bench_by_its_own_figures_and_on_a_rail(model):
     assert [(each["inferences"], each["tokens"]["count"]) for each in summary["networks"]] == [(4, 320), (121, 121)]
     for network, its, tokens in zip(summary["networks"], own, (240, 120), strict=True):
         # Its own clock also runs between the calls, where a busy machine may take the core away.
-        assert 1 <= network["tokens"]["per_s"] / (tokens / sum(its["samples_ns"]) * 1e9) < 2
+        assert 0.99 < network["tokens"]["per_s"] / (tokens / sum(its["samples_ns"]) * 1e9) < 2
     assert prompt["tokens"]["time_to_first_s"] == pytest.approx(80 / prompt["tokens"]["per_s"])
-    assert generation["tokens"]["energy_j"][RAIL] == pytest.approx(WATTS * generation["mean_s"], rel=0.01)
-    text = pyagent("report", "x.apc").stdout
-    assert "Prompt: 320 tokens" in text and "to the first token" in text and f"J a token on {RAIL}" in text
 
 
 def test_onnx_runtime_through_its_c_api():

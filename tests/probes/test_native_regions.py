@@ -160,7 +160,8 @@ def test_the_whole_system_served_to_a_client_and_to_one_who_joins(daemon, spawn,
 
 
 def test_a_function_that_is_called_too_often_loses_its_probes(spawn, host, library):
-    agent = spawn(PYAGENT, "-o", "x.apc", *QUICK, "--region", f"decode@{library}", "--app", host, **PIPES)
+    ahead_of_others = ("nice", "-n", -15, host)  # so that it reaches the rate on a busy machine too
+    agent = spawn(PYAGENT, "-o", "x.apc", *QUICK, "--region", f"decode@{library}", "--app", *ahead_of_others, **PIPES)
     pid = order(agent, f"load {library}")
     assert has_breakpoints(pid, library)
     wait_for(lambda: order(agent, "call 20000") and not has_breakpoints(pid, library), seconds=80)

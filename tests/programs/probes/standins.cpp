@@ -116,6 +116,7 @@ int main() {
   void* context = llama_init_from_model(llama_model_load_from_file("chat.gguf", 0), 0);
   llama_decode(context, {513});  // refused
   llama_decode(context, {512}), llama_decode(context, {88}), llama_synchronize(context);
-  TIMES(14) llama_decode(context, {1}), llama_synchronize(context), llama_synchronize(context);
+  llama_synchronize(context);  // nothing is left to wait for
+  TIMES(500) llama_decode(context, {1}), llama_synchronize(context);
 }
 #endif
