@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pyagent.apc.unwind import arm_code, landmarks
 from pyagent.apc.unwind.cfi import Entry, FrameSection
 from pyagent.apc.unwind.exidx import ExceptionIndex
-from pyagent.apc.unwind.rules import ARM, MACHINES, OUTERMOST, UNKNOWN, Machine, Rule
+from pyagent.apc.unwind.rules import ARM, MACHINES, OUTERMOST, UNKNOWN, X86_64, Machine, Rule
 
 if TYPE_CHECKING:
     from pyagent.apc.symbols.binary.elf import Elf
@@ -112,6 +112,8 @@ class UnwindTable:
     def call_before(self, offset: int) -> landmarks.Call | None:
         """On 32-bit Arm an odd return address is in Thumb code."""
         is_thumb = self.machine is ARM and offset % 2 == 1
+        if self.machine is not X86_64 and not is_thumb and offset % 4:
+            return None
         start = max(offset - is_thumb - landmarks.LONGEST_BYTES, 0)
         return landmarks.call_before(self.machine, self.read(start, max(offset - is_thumb - start, 0)), is_thumb)
 
