@@ -1,6 +1,7 @@
 """Watches for Python among the profiled processes, and has its stacks sampled for as long as there is any."""
 
 import asyncio
+import contextlib
 import os
 import re
 import threading
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from pyagent.collectors.base import Board, Chosen, Collector, Recipient, Run
 from pyagent.linux.processes import cpu_ns_of
 from pyagent.wire.data import perf
+from pyagent.wire.errors import WireError
 
 if TYPE_CHECKING:
     from pyagent.collectors.python.sampler import Sampler
@@ -34,22 +36,20 @@ class Scout:
         self._positions = [0] * len(run.rings)
         self._lock = threading.Lock()
 
-    def look(self) -> list[bytes]:
-        """The records that each ring has gained."""
+    def look(self) -> None:
         gained = []
         with self._lock:
             for place, ring in enumerate(self._rings):
                 records, self._positions[place] = ring.since(self._positions[place])
                 gained.append(records)
-        if self.suspects:
-            for _, pid, parent in sorted([birth for records in gained for birth in perf.new_processes(records)]):
-                if parent in self.suspects:
-                    self.suspect(pid)
-        for records in gained:
-            if records and _names_python(records):
-                for record in filter(_names_python, perf.records_of_type(records, perf.Record.MMAP2)):
-                    self.suspect(perf.MMAP2.unpack_from(record)[1])
-        return gained
+            for records in filter(_names_python, gained):
+                with contextlib.suppress(WireError):  # the kernel came round while they were copied
+                    for record in filter(_names_python, perf.records_of_type(records, perf.Record.MMAP2)):
+                        self.suspect(perf.MMAP2.unpack_from(record)[1])
+            if self.suspects:
+                for _, pid, parent in sorted(birth for records in gained for birth in perf.new_processes(records)):
+                    if parent in self.suspects:
+                        self.suspect(pid)
 
     def suspect(self, pid: int) -> None:
         if pid != os.getpid():
@@ -89,8 +89,7 @@ class PythonCollector(Collector):
     def _look(self) -> None:
         if (scout := self._scout) is None:
             return
-        if self._sampler is None or not self._sampler.is_ticking:
-            scout.look()
+        scout.look()
         if not self._has_seen_targets:
             self._has_seen_targets = True
             for pid in filter(None, (*self._run.pids, self._run.launched_pid)):
@@ -104,7 +103,7 @@ class PythonCollector(Collector):
 
                 self._sampler = Sampler(self._run, scout)
         if self._sampler is not None:
-            self._sampler.tick(now < self._wanted_until)
+            self._sampler.set_ticking(now < self._wanted_until)
 
     def _is_worth_sampling(self, scout: Scout, pid: int, now: float) -> bool:
         """A system's idle Python services are not, so that they cost no wake-ups."""

@@ -12,6 +12,7 @@ import operator
 import struct
 from collections.abc import Callable
 
+from pyagent.collectors.base import now_ns
 from pyagent.collectors.python import layouts
 from pyagent.collectors.python.code import Code, Codes
 from pyagent.collectors.python.interpreter import ThreadState
@@ -63,6 +64,7 @@ class Walker:
         )
         self._thread = struct.Struct(f"<{pointer}{layout.pthread - layout.current - layout.word}x{pointer}")
         self._has_tops, self._has_entries = layout.stack_top is not None, layout.is_entry is not None
+        self.read_ns = 0  # when the frames of the last stack were read
         self._pages: dict[int, bytes] = {}  # of this glance
         self._true_calls: set[tuple[Code, Code]] = set()
 
@@ -86,6 +88,7 @@ class Walker:
                 doubtful, times = stack.functions, 1 + times * (doubtful == stack.functions)
                 if times == _SAME_IF_DAMAGED and self._current(thread) == current:
                     return stack if stack.functions else None
+        self.read_ns = now_ns()
         return Stack((UNREADABLE,), 0)
 
     def _current(self, thread: ThreadState) -> int:
@@ -122,6 +125,7 @@ class Walker:
             has_root = (self._follow_objects if self._layout.minor == 10 else self._follow)(address, frames)
         except Unreadable:
             has_root = False
+        self.read_ns = now_ns()
         is_too_deep = len(frames) >= MOST_DEPTH
         if is_too_deep and len(once := dict(frames)) < len(frames):  # it runs in a circle
             frames, is_too_deep = list(once.items()), False

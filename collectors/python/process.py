@@ -44,7 +44,7 @@ class PythonProcess:
         self._pid = pid
         self._memory = memory
         self._interpreter = interpreter
-        self._walker = Walker(memory, interpreter.layout)
+        self.walker = Walker(memory, interpreter.layout)
         self._is_contained = len(_ids_of(f"/proc/{pid}")) > 1
         self._own_ids: dict[int, int] = {}  # what each thread calls itself, by our id
         self._states: dict[int, list[ThreadState]] = {}
@@ -67,7 +67,7 @@ class PythonProcess:
 
     def _stack_by_states(self, tid: int) -> Stack | None:
         for state in self._states.get(tid, ()):
-            if (stack := self._walker.stack(state)) is not None:
+            if (stack := self.walker.stack(state)) is not None:
                 return stack
         return None
 

@@ -3,26 +3,29 @@
 import collections
 import os
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from pyagent.collectors.base import Run, now_ns
 from pyagent.collectors.python.interpreter import Unknown
 from pyagent.collectors.python.memory import Gone, Unreadable
-from pyagent.collectors.python.on_cpu import Cpus, Seen
+from pyagent.collectors.python.on_cpu import Cpus
 from pyagent.collectors.python.process import PythonProcess, open_python
+from pyagent.linux import libc
 from pyagent.linux.files import read_bytes, read_text
-from pyagent.linux.libc import Timer
 from pyagent.wire.programs.python_stacks import Encoder, Sample
 
 if TYPE_CHECKING:
     from pyagent.collectors.python.collector import Scout
 
 _RATE_HZ = 101
+_PROMPT_NS = 500_000  # after a longer delay, a thread may no longer be as the rings showed it
 _MOST_WAITING = 1 << 14  # samples; beyond that the oldest are dropped, and counted
 _MOST_PROCESSES = 128  # that are open at once
 _OPENING_ATTEMPTS = 20  # a process that has just mapped Python may not have mapped all of it
 _MOST_COMPLAINTS = 8
 _STOP_WAIT_S = 1  # a read hangs for as long as a page of the program cannot be fetched
+_NOT_OPEN = object(), None
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
@@ -30,7 +33,6 @@ class Sampler:
     """It reads apart from the event loop, since a read can block. Its public methods are for the loop."""
 
     def __init__(self, run: Run, scout: "Scout") -> None:
-        self.is_ticking = False
         self._run = run
         self._scout = scout
         self._cpus = Cpus(run)
@@ -45,15 +47,19 @@ class Sampler:
         self._complaints_made = 0
         self._failure: Exception | None = None
         self._is_closing = False
-        self._timer = Timer()
+        self._is_ticking = False
+        self._is_wanted = threading.Event()
+        self._own_pid = os.getpid()
         self._thread = threading.Thread(target=self._work, name="python stacks", daemon=True)
         self._thread.start()
 
-    def tick(self, wanted: bool) -> None:
-        if wanted != self.is_ticking:
-            self.is_ticking = wanted
-            if wanted:
-                self._timer.set(1)
+    def set_ticking(self, wanted: bool) -> None:
+        if wanted:
+            self._is_ticking = True
+            self._is_wanted.set()
+        else:
+            self._is_wanted.clear()
+            self._is_ticking = False
 
     def begin_again(self) -> None:
         self._encoder.begin_again()
@@ -75,56 +81,69 @@ class Sampler:
             raise self._failure
 
     def close(self) -> None:
-        self._is_closing = True
-        self._timer.set(1, self._timer_ns)
+        self._is_closing, self._is_ticking = True, False
+        self._is_wanted.set()
+        self._cpus.close()
         self._thread.join(_STOP_WAIT_S)
-        if not self._thread.is_alive():
-            self._timer.close()
 
     def _work(self) -> None:
         try:
-            due_ns = 0
-            while self._timer.wait() and not self._is_closing:
-                if not self.is_ticking:
-                    self._cpus.forget()
-                    self._close_all_but(0)
-                    continue
-                due_ns = self._sample(due_ns) + self._period_ns
-                if (delay_ns := due_ns - (now := now_ns())) < self._period_ns // 4:  # it is late, or slow
-                    due_ns = now + (delay_ns := self._period_ns // 2 + delay_ns % (self._period_ns // 2))
-                self._timer.set(delay_ns, self._period_ns)
+            libc.wake_punctually()
+            while self._is_wanted.wait() and not self._is_closing:
+                self._tick_while_wanted()
+                self._cpus.forget()
+                self._close_all_but(0)
         except Exception as error:
             self._failure = error
         finally:
             self._close_all_but(0)
 
-    def _sample(self, due_ns: int) -> int:
-        """Returns when it would best have been due: so that the read fell on one of perf's samples of the thread."""
-        suspects, origin_ns, best_ns = self._scout.suspects, self._run.origin_ns, due_ns
-        for seen in self._cpus.threads(self._scout.look(), due_ns):
-            if (token := suspects.get(seen.pid)) is None or (seen.has_left and not _is_runnable(seen)):
-                continue
-            try:
-                known = self._processes.get(seen.pid)
-                if (process := known[1] if known and known[0] is token else self._open(seen.pid, token)) is None:
-                    continue
-                time_ns = seen.time_ns if seen.has_left else now_ns()
-                stack = process.stack(seen.tid)
-            except Gone:
-                self._processes.pop(seen.pid)[1].close()
-                continue
-            if stack is not None:
-                self._samples.append(Sample(time_ns - origin_ns, seen.pid, seen.tid, stack))
-                self._taken += 1
-                if seen.sampled_ns and best_ns == due_ns:
-                    half_ns = self._timer_ns // 2
-                    best_ns -= ((time_ns - seen.sampled_ns + half_ns) % self._timer_ns - half_ns) // 4
-                    best_ns += min(now_ns() - time_ns, half_ns) * seen.has_left  # its timer waits while we run
-        return best_ns
+    def _tick_while_wanted(self) -> None:
+        due_ns, period_ns = now_ns(), self._period_ns
+        while self._is_ticking:
+            shift_ns, woken_ns = 0, now_ns()
+            for thread in self._cpus.threads(due_ns):
+                shift_ns = self._sample(woken_ns, *thread) or shift_ns
+            due_ns += period_ns + shift_ns
+            if (delay_ns := due_ns - (now := now_ns())) < period_ns // 4:  # it is late, or slow
+                due_ns = now + (delay_ns := period_ns // 2 + delay_ns % (period_ns // 2))
+            time.sleep(delay_ns / 1e9)
 
-    def _open(self, pid: int, token: object) -> PythonProcess | None:
+    def _sample(self, woken_ns: int, pid: int, tid: int, left_ns: int, sampled_ns: int) -> int:
+        """Returns how to shift the next tick towards one of perf's samples of the thread, to make a pair of them."""
+        token, process = self._processes.get(pid, _NOT_OPEN)
+        if token is not self._scout.suspects.get(pid) and (process := self._open(pid)) is None:
+            return 0
+        if process is None or (left_ns and not _is_runnable(pid, tid)):
+            return 0
+        try:
+            stack = process.stack(tid)
+        except Gone:
+            self._processes.pop(pid)
+            process.close()
+            return 0
+        if stack is None:
+            return 0
+        if (time_ns := process.walker.read_ns) - woken_ns < _PROMPT_NS:
+            time_ns = left_ns or time_ns
+        elif not _is_runnable(pid, tid):
+            return 0
+        self._samples.append((time_ns - self._run.origin_ns, pid, tid, stack))
+        self._taken += 1
+        if not sampled_ns:
+            return 0
+        half_ns = self._timer_ns // 2
+        paused_ns = min(now_ns() - left_ns, half_ns) if left_ns else 0  # its timer waits while it is off the CPU
+        return paused_ns - ((time_ns - sampled_ns + half_ns) % self._timer_ns - half_ns) // 4
+
+    def _open(self, pid: int) -> PythonProcess | None:
         if known := self._processes.pop(pid, None):
             known[1].close()
+        if pid in (0, self._own_pid):
+            return None
+        self._scout.look()
+        if (token := self._scout.suspects.get(pid)) is None:
+            return None
         self._close_all_but(_MOST_PROCESSES - 1)
         process, cause = None, ""
         try:
@@ -159,8 +178,8 @@ class Sampler:
             del self._attempts[token]
 
 
-def _is_runnable(thread: Seen) -> bool:
-    return read_bytes(f"/proc/{thread.pid}/task/{thread.tid}/stat").rpartition(b")")[2].startswith(b" R")
+def _is_runnable(pid: int, tid: int) -> bool:
+    return read_bytes(f"/proc/{pid}/task/{tid}/stat").rpartition(b")")[2].startswith(b" R")
 
 
 def _missing_right() -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 from board import ARMHF
-from check_board import armhf, board, record_from  # noqa: F401
+from check_board import record_from
 from support import ROOT, by_name, pyagent
 
 WORK = ROOT / "tests/stacks/python_work.py"
@@ -10,7 +10,7 @@ HOT_LINE = 1 + next(at for at, line in enumerate(WORK.read_text().splitlines()) 
 
 
 @pytest.mark.parametrize("agent, program", [(64, 64), (32, 32), (64, 32), (32, 64)])
-def test_python_functions_are_named(board, armhf, agent, program):  # noqa: F811
+def test_python_functions_are_named(board, armhf, agent, program):
     for system in ("", ARMHF):
         board.run(f"cat >/tmp/python_work.py <<'END'\n{WORK.read_text()}\nEND", system=system)
     root = {(64, 32): f"chroot {ARMHF}", (32, 64): "chroot /proc/1/root"}.get((agent, program), "")

@@ -27,11 +27,7 @@ class Stack(NamedTuple):
     line: int  # in the innermost, or 0
 
 
-class Sample(NamedTuple):
-    time_ns: int
-    pid: int
-    tid: int
-    stack: Stack
+Sample = tuple[int, int, int, Stack]  # behind its time, process and thread
 
 
 class Encoder:
