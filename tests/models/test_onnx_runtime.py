@@ -41,6 +41,7 @@ def uses(tmp_path_factory):
 
 def captured(command, folder, *flags):
     done = pyagent("-o", "x.apc", "-r", "none", "--models", *flags, "--app", *command, cwd=folder)
+    assert "Could not write a profile" not in done.stderr
     printed = {key: value for line in done.stdout.splitlines() for key, value in json.loads(line).items()}
     return Outcome(printed, report(folder / "x.apc"), folder)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import json
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _EVENT = re.compile(
-    rb'"tid" *: *(\d+),"dur" *: *(\d+),"ts" *: *(\d+),"ph" *: *"X","name" *: *"(?:model_run|(.*)_kernel_time)","args"',
+    rb'"tid" *: *(\d+),"dur" *: *(\d+),"ts" *: *(\d+),"ph" *: *"X","name" *: *"(?:model_run|(.*?)_kernel_time)","args"',
     re.DOTALL,
 )
 _DETAILS = [re.compile(rb'"%b" *: *"([^"]*)"' % key) for key in (b"op_name", b"provider", b"node_index")]
@@ -48,12 +49,17 @@ def read_runs(lines: Iterable[bytes], most_runs: int) -> list[ProfiledRun]:
         if len(runs) > 2 * most_runs or len(nodes) > _MOST_EVENTS:
             runs = [run for run in runs if run.whole.end_ns < event.start_ns]
             break
-    for node in sorted(nodes, key=lambda each: each.start_ns):
-        around = [run for run in runs if run.whole.start_ns <= node.start_ns <= run.whole.end_ns]
-        # In the parallel mode, nodes run on other threads than their run does.
-        if owners := [run for run in around if run.whole.tid == node.tid] or around:
-            owners[-1].nodes.append(node)
-    return sorted(runs, key=lambda run: run.whole.start_ns)[:most_runs]
+    runs.sort(key=lambda run: run.whole.start_ns)
+    nodes.sort(key=lambda node: node.start_ns)
+    starts_ns, run_tids = [node.start_ns for node in nodes], {run.whole.tid for run in runs}
+    taken: set[int] = set()
+    for whole, its_nodes in runs[:most_runs]:
+        for at in range(bisect.bisect_left(starts_ns, whole.start_ns), bisect.bisect(starts_ns, whole.end_ns)):
+            # In the parallel mode, nodes also run on the threads of a pool.
+            if at not in taken and (nodes[at].tid == whole.tid or nodes[at].tid not in run_tids):
+                taken.add(at)
+                its_nodes.append(nodes[at])
+    return runs[:most_runs]
 
 
 def _events(lines: Iterable[bytes]) -> Iterator[Event]:

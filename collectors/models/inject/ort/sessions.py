@@ -78,6 +78,8 @@ class Followed:
         return lambda start_ns, end_ns, has_returned: self._after_making(session, given, has_returned)
 
     def _borrow_profiler(self, session: Any, given: Any) -> None:
+        if session._model_path and not os.path.exists(session._model_path):
+            return  # the runtime would also log that it can write no profile
         if getattr(session, "_read_config_from_model", False):
             self.model.give_up_layers("the session takes its settings from the model")
         elif not os.environ.get(_LOOPS_VARIABLE) and has_long_loops(session._model_path, session._model_bytes):
