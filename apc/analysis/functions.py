@@ -47,11 +47,11 @@ class CallStacks:
 
 
 class Profile:
-    def __init__(self, capture: Capture, symbols_folder: str | None) -> None:
+    def __init__(self, capture: Capture, symbols_folder: str | None, may_download: bool = True) -> None:
         self._capture = capture
         self._symbols_folder = symbols_folder
         # A region's neighbours in other threads are named too, whichever thread was asked for.
-        self.names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder)
+        self.names = Names(capture.with_selection(capture.selection._replace(tid=None)), symbols_folder, may_download)
         self.symbols = self.names.symbols  # it grows as blocks are named
         self._checker = StackChecker(self.names)
         self.unverified_files = self.names.unverified

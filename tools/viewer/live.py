@@ -87,7 +87,8 @@ class LiveBoard:
         start_ns, end_ns = (min(max(each, EARLIEST), LATEST) for each in (from_ns, to_ns))
         part, oldest_ns = self._capture.recent_samples().between(start_ns, end_ns), self._capture.oldest_ns
         await self._ask_for_names(part)
-        return encode_piece({"samples": samples(Profile(part, self._symbols_folder)), "start": oldest_ns})
+        profile = Profile(part, self._symbols_folder, may_download=False)  # the capture's stream would have to wait
+        return encode_piece({"samples": samples(profile), "start": oldest_ns})
 
     async def _ask_for_names(self, part: Capture) -> None:
         if not (self._may_ask and self._subscription.gives_names):

@@ -8,7 +8,7 @@ import numpy as np
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.functions import Profile
 from pyagent.apc.analysis.slow.off_cpu import stays
-from pyagent.apc.decode.columns import NO_ROWS
+from pyagent.apc.decode.columns import NO_ROWS, numbered
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.symbols.names import Symbol
 from pyagent.tools.viewer.charts import lines
@@ -72,11 +72,13 @@ def _facts(capture: Capture) -> Iterator[str]:
 
 
 def samples(profile: Profile) -> Samples:
-    numbers: dict[tuple[int, ...], int] = {}
+    numbers: dict[tuple[tuple[int, ...], int], int] = {}  # by the frames, and the function that ran
     times_ns, stack = [NO_ROWS], [NO_ROWS]
     for block, stacks in profile.blocks():
         merged, of_sample = stacks.merged()
-        stack.append(np.array([numbers.setdefault(each, len(numbers)) for each in merged], np.int64)[of_sample])
+        pairs, of_sample = numbered(of_sample << 32 | stacks.leaves.function + 1)
+        keys = ((merged[pair >> 32], (pair & 0xFFFFFFFF) - 1) for pair in pairs.tolist())
+        stack.append(np.array([numbers.setdefault(each, len(numbers)) for each in keys], np.int64)[of_sample])
         times_ns.append(block.time_ns)
     return {**_stacked(times_ns, stack, numbers, profile.symbols), "waits": None}
 
@@ -92,16 +94,21 @@ def waits(capture: Capture, profile: Profile) -> Waits | None:
         stack.append(np.array([numbers.setdefault(each, len(numbers)) for each in stacks], np.int64)[block.place])
         times_ns.append(block.start_ns)
         lengths_ns.append(block.end_ns - block.start_ns)
-    return {**_stacked(times_ns, stack, numbers, symbols), "length": np.concatenate(lengths_ns)} if numbers else None
+    ended = [(frames, frames[-1]) for frames in numbers]
+    return {**_stacked(times_ns, stack, ended, symbols), "length": np.concatenate(lengths_ns)} if numbers else None
 
 
 def _stacked(
-    times_ns: list[Words], stack: list[Words], stacks: Collection[tuple[int, ...]], symbols: Iterable[Symbol]
+    times_ns: list[Words],
+    stack: list[Words],
+    stacks: Collection[tuple[tuple[int, ...], int]],
+    symbols: Iterable[Symbol],
 ) -> Stacked:
     return {
         "time": Times(np.concatenate(times_ns)),
         "stack": np.concatenate(stack),
-        "starts": np.cumsum([0, *map(len, stacks)]),
-        "frames": np.fromiter(itertools.chain.from_iterable(stacks), np.int32),
+        "starts": np.cumsum([0, *(len(frames) for frames, _ in stacks)]),
+        "frames": np.fromiter(itertools.chain.from_iterable(frames for frames, _ in stacks), np.int32),
+        "running": np.array([function for _, function in stacks], np.int32),
         "symbols": [(printable(str(symbol)), printable(symbol.module)) for symbol in symbols],
     }

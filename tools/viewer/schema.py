@@ -72,6 +72,7 @@ class Stacked(TypedDict):
     stack: Words  # an index into `starts`
     starts: Words  # of each stack's frames, and then their end
     frames: Numbers  # indexes into `symbols`, outermost first
+    running: Numbers  # of each stack, the symbol that gets its Self: never an inlined function, and -1 for none
     symbols: list[tuple[str, str]]  # a name, and a module
 
 

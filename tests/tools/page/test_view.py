@@ -11,6 +11,7 @@ import boards
 import decoding
 import psutil
 import pytest
+from binaries import BLUR, build_inlined
 from captures import SPIKE_W, meter_counters, write_capture
 from support import DATA, by_name, capture, failure, pyagent
 
@@ -59,6 +60,13 @@ def test_dragging_selects_a_range_and_its_own_hottest_functions(root, page_of, b
     assert next(iter(page.table("functions"))) == "late" and "late" in page.text("#flame").split("\n")
     page.tab.mouse.dblclick(*page.point_at("Threads", pause_s + 0.05))
     page.until(lambda: "early" in page.table("functions"))
+
+
+def test_inlined_functions_are_in_the_flame_graph_and_self_is_the_reports(root, page_of):
+    capture("--app", build_inlined("./inlined"), 30)
+    page = page_of()
+    assert next(iter(page.until(lambda: page.table("functions")))) == BLUR
+    assert "accumulate" in page.text("#flame")
 
 
 def test_typed_ends_are_kept_and_cut_to_the_capture(page_of):

@@ -57,6 +57,7 @@ interface Stacked {
   stack: Numbers;
   starts: Numbers;
   frames: Numbers;
+  running: Numbers;
   symbols: [name: string, module: string][];
 }
 

@@ -3,7 +3,7 @@
 
 /** @import { Track } from "page/pieces.js" */
 /** @typedef {{count: number, total: number}} Time */
-/** @typedef {{frames: Numbers, count: number}} Stack */
+/** @typedef {{frames: Numbers, running: number, count: number}} Stack */
 /** @typedef {{name: string, module: string, self: number, total: number}} Tally */
 
 const MOST_RECENT = 10_000;
@@ -111,26 +111,31 @@ export function timedInferences(track, [from, to]) {
 }
 
 /** Each call stack that was sampled in the range, outermost first. @param {Samples} samples @param {TimeRange} range */
-export function stacksWithin({ time, stack, frames, starts }, [from, to]) {
+export function stacksWithin({ time, stack, frames, starts, running }, [from, to]) {
   const counts = new Uint32Array(starts.length - 1);
   for (let index = 0; index < time.length; index++) if (time[index] >= from && time[index] < to) counts[stack[index]]++;
-  return countedStacks(counts, frames, starts);
+  return countedStacks(counts, frames, starts, running);
 }
 
 /** The same for waits, which count by their nanoseconds in the range. @param {Waits} waits @param {TimeRange} range */
-export function waitsWithin({ time, length, stack, frames, starts }, [from, to]) {
+export function waitsWithin({ time, length, stack, frames, starts, running }, [from, to]) {
   const counts = new Float64Array(starts.length - 1);
   for (let index = 0; index < time.length; index++) {
     counts[stack[index]] += Math.max(Math.min(time[index] + length[index], to) - Math.max(time[index], from), 0);
   }
-  return countedStacks(counts, frames, starts);
+  return countedStacks(counts, frames, starts, running);
 }
 
-/** @param {Uint32Array | Float64Array} counts @param {Numbers} frames @param {Numbers} starts */
-function countedStacks(counts, frames, starts) {
+/**
+ * @param {Uint32Array | Float64Array} counts
+ * @param {Numbers} frames @param {Numbers} starts @param {Numbers} running
+ */
+function countedStacks(counts, frames, starts, running) {
   /** @type {Stack[]} */
   const stacks = [];
-  counts.forEach((count, at) => count && stacks.push({ frames: frames.subarray(starts[at], starts[at + 1]), count }));
+  counts.forEach((count, at) => {
+    if (count) stacks.push({ frames: frames.subarray(starts[at], starts[at + 1]), running: running[at], count });
+  });
   return stacks;
 }
 
@@ -138,8 +143,8 @@ function countedStacks(counts, frames, starts) {
 export function tallies(stacks, symbols) {
   const functions = symbols.map(([name, module]) => ({ name, module, self: 0, total: 0 }));
   const countedIn = new Int32Array(symbols.length).fill(-1); // recursion counts once
-  stacks.forEach(({ frames, count }, place) => {
-    if (frames.length) functions[frames[frames.length - 1]].self += count;
+  stacks.forEach(({ frames, running, count }, place) => {
+    if (running >= 0) functions[running].self += count;
     for (const frame of frames) {
       if (countedIn[frame] !== place) functions[frame].total += count;
       countedIn[frame] = place;
