@@ -13,6 +13,7 @@ from pyagent.apc.analysis.slow.schema import Cause, SlowCall
 from pyagent.apc.analysis.slow.stacks import NO_STACK, StackTable
 from pyagent.apc.analysis.slow.waits import marks_preemption
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.model.locations import MISSING
 from pyagent.terminal.units import function_name, in_units
 from pyagent.wire.data.frames import WAITS_ATTRIBUTE
 from pyagent.wire.data.landmarks import Doing
@@ -223,6 +224,8 @@ class Explainer:
         sentence = f"It waited {_time(sum(of_that_kind(own.thread).values()))} {kind.waited_for}."
         if stacks[stack].doing is None:
             sentence += f" {self._remedy_for_wait(stack)}"
+        elif stacks[stack].frames[:1] == ((None, MISSING.path),):
+            sentence += " For its callers, rerun with -Y yes --unwind dwarf."
         return Finding(kind.cause, sentence, self._frames(stack))
 
     def _remedy_for_wait(self, stack: int) -> str:
