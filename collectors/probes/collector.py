@@ -5,6 +5,7 @@ import collections
 import concurrent.futures
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 
@@ -24,16 +25,23 @@ from pyagent.wire.errors import Failure, explain
 from pyagent.wire.text import printable
 
 MOST_HITS_A_SECOND, MOST_HITS_IN_A_BURST = 50_000, 200_000  # of one region or runtime
+_HITS_A_STRETCH, _LEAST_SHARE_OF_A_CORE = 100, 0.1
 _HITS_A_TURN = 4000  # then the rings and the rest of the loop get theirs
 
 
-class _Allowance:
+class Allowance:
+    """The hits that one subject's probes may still have."""
+
     def __init__(self) -> None:
         self._left, self._time_ns = float(MOST_HITS_IN_A_BURST), 0
 
-    def covers(self, hits: int, time_ns: int) -> bool:
-        earned = (time_ns - self._time_ns) / 1e9 * MOST_HITS_A_SECOND
-        self._left, self._time_ns = min(self._left + earned - hits, MOST_HITS_IN_A_BURST), time_ns
+    def covers(self, times_ns: Sequence[int]) -> bool:
+        """A program that shares its core is slowed no less for being hit less often, so its pauses count for little."""
+        elapsed_ns, self._time_ns = float(times_ns[-1] - self._time_ns), times_ns[-1]
+        if stretches_ns := sorted(b - a for a, b in itertools.pairwise(times_ns[::_HITS_A_STRETCH])):
+            running_ns = stretches_ns[len(stretches_ns) // 2] * len(times_ns) / _HITS_A_STRETCH
+            elapsed_ns = min(max(running_ns, elapsed_ns * _LEAST_SHARE_OF_A_CORE), elapsed_ns)
+        self._left = min(self._left + elapsed_ns / 1e9 * MOST_HITS_A_SECOND - len(times_ns), MOST_HITS_IN_A_BURST)
         return self._left >= 0
 
 
@@ -48,7 +56,7 @@ class ProbeCollector(Collector):
         self._worker = concurrent.futures.ThreadPoolExecutor(1)
         self._is_prepared = False
         self._next_turn: asyncio.Handle | None = None
-        self._allowances: dict[Subject, _Allowance] = collections.defaultdict(_Allowance)
+        self._allowances: dict[Subject, Allowance] = collections.defaultdict(Allowance)
         self._warnings: collections.deque[str] = collections.deque()  # from the worker
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
@@ -149,13 +157,13 @@ class ProbeCollector(Collector):
 
     def _record(self, hits: list[Hit]) -> bool:
         """False if there were none."""
-        by_subject = collections.Counter[Subject]()
-        for number, count in collections.Counter(hit[3] for hit in hits).items():
-            if number >= 0:
-                by_subject[self._placer.sites[number].function.subject] += count
+        sites, times_ns = self._placer.sites, collections.defaultdict(list)
+        for hit in hits:
+            if hit[3] >= 0:
+                times_ns[sites[hit[3]].function.subject].append(hit[0])
         self._recorder.record(hits)
-        for subject, count in by_subject.items():
-            if not (subject.is_removed or self._allowances[subject].covers(count, hits[-1][0])):
+        for subject, each in times_ns.items():
+            if not (subject.is_removed or self._allowances[subject].covers(each)):
                 self._remove(subject, hits[-1][0])
         return bool(hits)
 

@@ -25,7 +25,7 @@ from support import (
 )
 
 from pyagent.collectors.perf.tracefs import find_tracefs
-from pyagent.collectors.probes.collector import MOST_HITS_IN_A_BURST
+from pyagent.collectors.probes.collector import MOST_HITS_IN_A_BURST, Allowance
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 QUICK = ("--no-symbols", "-r", "none")
@@ -160,8 +160,7 @@ def test_the_whole_system_served_to_a_client_and_to_one_who_joins(daemon, spawn,
 
 
 def test_a_function_that_is_called_too_often_loses_its_probes(spawn, host, library):
-    ahead_of_others = ("nice", "-n", -15, host)  # so that it reaches the rate on a busy machine too
-    agent = spawn(PYAGENT, "-o", "x.apc", *QUICK, "--region", f"decode@{library}", "--app", *ahead_of_others, **PIPES)
+    agent = spawn(PYAGENT, "-o", "x.apc", *QUICK, "--region", f"decode@{library}", "--app", host, **PIPES)
     pid = order(agent, f"load {library}")
     assert has_breakpoints(pid, library)
     wait_for(lambda: order(agent, "call 20000") and not has_breakpoints(pid, library), seconds=80)
@@ -170,6 +169,20 @@ def test_a_function_that_is_called_too_often_loses_its_probes(spawn, host, libra
     assert (summary["app_exit"], summary["lost"]["probes_removed"]) == (0, 1)
     assert summary["regions"][0]["count"] > MOST_HITS_IN_A_BURST / 4
     assert "the probes of decode were removed after" in "\n".join(summary["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("gap_ns", "burst", "pause_ns", "is_kept"),
+    [
+        (5_000, 1, 0, False),
+        (5_000, 600, 15_000_000, False),  # it has a sixth of a core
+        (25_000, 1, 0, True),
+        (5_000, 600, 200_000_000, True),
+    ],
+)
+def test_the_rates_that_probes_may_keep(gap_ns, burst, pause_ns, is_kept):
+    allowance, times_ns = Allowance(), [hit * gap_ns + hit // burst * pause_ns for hit in range(1_000_000)]
+    assert all(allowance.covers(times_ns[at : at + 3000]) for at in range(0, len(times_ns), 3000)) == is_kept
 
 
 def test_hits_that_the_kernel_drops_are_counted(spawn, host, library):
