@@ -44,7 +44,8 @@ _TRAMPOLINES = {
 
 
 class Call(NamedTuple):
-    distance: int | None  # from its return address to its target. None: it goes through a register or memory
+    is_indirect: bool  # it goes through a register or memory
+    distance: int = 0  # on x86-64, from its return address to its target
 
 
 def _matches(word: int, pattern: tuple[int, int]) -> bool:
@@ -55,14 +56,16 @@ def call_before(machine: Machine, code: bytes, is_thumb: bool) -> Call | None:
     """The call with which `code` ends."""
     word = int.from_bytes(code[-4:], "little")
     if machine is X86_64:
-        return Call(signed(word, 32)) if code[-5:-4] == b"\xe8" else _X86_INDIRECT_CALL.search(code) and Call(None)
-    if machine is ARM64:
-        if word >> 26 == 0x25:
-            return Call(signed(word << 2, 28) - 4)
-        return Call(None) if _matches(word, _ARM64_CALL_THROUGH) else None
-    if is_thumb:
-        return Call(None) if word & 0xC000F800 == 0xC000F000 or word >> 16 & 0xFF87 == 0x4780 else None
-    return Call(None) if word >> 24 & 0xF == 0xB or word >> 24 == 0xFA or word >> 4 & 0xFFFFFF == 0x12FFF3 else None
+        if code[-5:-4] == b"\xe8":
+            return Call(False, signed(word, 32))
+        is_direct, is_indirect = False, _X86_INDIRECT_CALL.search(code) is not None
+    elif machine is ARM64:
+        is_direct, is_indirect = word >> 26 == 0x25, _matches(word, _ARM64_CALL_THROUGH)
+    elif is_thumb:
+        is_direct, is_indirect = word & 0xC000F800 == 0xC000F000, word >> 16 & 0xFF87 == 0x4780
+    else:
+        is_direct, is_indirect = word >> 24 & 0xF == 0xB or word >> 24 == 0xFA, word >> 4 & 0xFFFFFF == 0x12FFF3
+    return Call(is_indirect) if is_direct or is_indirect else None
 
 
 def signal_rule(machine: Machine, code: bytes) -> Rule | None:

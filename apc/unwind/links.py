@@ -1,8 +1,6 @@
 """What a walk along frame pointers finds at each sampled address. A capture stores this beside its names."""
 
 import functools
-import posixpath
-import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -22,24 +20,22 @@ ENDS_CALL = 16  # the next byte can be a return address
 OUTERMOST = 32  # only the start of the process or thread lies beyond
 NO_ENTRY = 64  # no table describes it
 
-_C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl)[-.]")
 _PROLOGUE_BYTES = 128
 _MAX_FUNCTION_BYTES = 1 << 16
 
 
 def links_at(elf: "Elf", path: str, offsets: Iterable[int]) -> list[tuple[int, int]]:
     """Each offset with its link. That of a caller is the last byte of its call."""
-    table = table_of(elf)
+    table = table_of(elf, path)
     if table is None or elf.section(".gopclntab"):  # Go always has frame pointers, and its tables do not say so
         return []
-    finder = _LinkFinder(table, bool(_C_LIBRARY.match(posixpath.basename(path))))
+    finder = _LinkFinder(table)
     return [(offset, finder.link_at(offset)) for offset in offsets]
 
 
 class _LinkFinder:
-    def __init__(self, table: UnwindTable, is_c_library: bool) -> None:
+    def __init__(self, table: UnwindTable) -> None:
         self._table = table
-        self._is_c_library = is_c_library
         self._makes_record = functools.cache(self._looks_for_record)
 
     def link_at(self, offset: int) -> int:
@@ -52,18 +48,11 @@ class _LinkFinder:
         link = KNOWN | (ENDS_CALL if on_return else 0)
         if rule.kind is Kind.OUTERMOST:
             return link | OUTERMOST
-        if on_return and self._starts_programs(offset):
+        if on_return and table.starts_programs(offset + 1):
             return link | OUTERMOST | self._by_rule(rule, offset) & FRAMED
         if rule.kind is Kind.UNKNOWN:
             return link | NO_ENTRY
         return link | (KEEPS_POINTER if rule.kind is Kind.SIGNAL else self._by_rule(rule, offset))
-
-    def _starts_programs(self, offset: int) -> bool:
-        """What calls `main` or a thread's function does so through a pointer, never returns, and is often nameless."""
-        if not self._is_c_library or self._table.call_before(offset + 1) != landmarks.Call(None):
-            return False
-        entry = self._table.entry_at(offset)
-        return entry is not None and entry.never_returns
 
     def _by_rule(self, rule: Rule, offset: int) -> int:
         machine = self._table.machine

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ from pyagent.apc.unwind.rules import ARM, MACHINES, OUTERMOST, UNKNOWN, X86_64, 
 if TYPE_CHECKING:
     from pyagent.apc.symbols.binary.elf import Elf
 
+_C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl)[-.]")
 _MAX_SECTION_BYTES = 32 << 20  # of one that has to be read whole
 _ARM_START_BYTES = 64  # the length of _start, which has no entry there
 _ENTRY_POINT_AT = 24  # in an ELF header
@@ -21,8 +24,9 @@ _ENTRY_POINT_AT = 24  # in an ELF header
 class UnwindTable:
     """Damage costs the rules that it touches, and raises nothing."""
 
-    def __init__(self, elf: "Elf", machine: Machine) -> None:
+    def __init__(self, elf: "Elf", machine: Machine, path: str) -> None:
         self.machine = machine
+        self._is_c_library = bool(_C_LIBRARY.match(posixpath.basename(path)))
         self._elf = elf
 
     def read(self, offset: int, size: int) -> bytes:
@@ -131,13 +135,23 @@ class UnwindTable:
         if landmarks.ends_thread(self.machine, code) or self._is_arm_start(inside):
             return OUTERMOST
         rule = self._by_exidx(inside)
-        return arm_code.rule_from_code(self.read, inside + 1, is_thumb, after_call=True) if rule is UNKNOWN else rule
+        if rule is UNKNOWN:
+            rule = arm_code.rule_from_code(self.read, inside + 1, is_thumb, after_call=True)
+        return OUTERMOST if rule is UNKNOWN and self._is_callback_of_c_library(offset) else rule
+
+    def starts_programs(self, offset: int) -> bool:
+        """Does `main`, or a thread's function, return there? Their caller never returns, and is often nameless."""
+        entry = self._is_callback_of_c_library(offset) and self.entry_at(offset - 1)
+        return bool(entry and entry.never_returns)
+
+    def _is_callback_of_c_library(self, offset: int) -> bool:
+        return self._is_c_library and (call := self.call_before(offset)) is not None and call.is_indirect
 
     def may_follow_undescribed(self, offset: int) -> bool:
         """Is it the return address of a call that can have gone to code with no table?"""
         if self._shift(offset) is None or (call := self.call_before(offset)) is None:
             return False
-        if call.distance is None:
+        if call.is_indirect:
             return True
         target = offset + call.distance
         is_in_plt = landmarks.is_x86_plt_slot(self.read(target, landmarks.LONGEST_BYTES))
@@ -156,10 +170,10 @@ class UnwindTable:
         return entry_point > 0 and 0 <= offset + (self._shift(offset) or 0) - entry_point < _ARM_START_BYTES
 
 
-def table_of(elf: "Elf") -> UnwindTable | None:
-    """None for a processor that is not known here."""
+def table_of(elf: "Elf", path: str = "") -> UnwindTable | None:
+    """`path` is the one that was mapped. None for a processor that is not known here."""
     machine = MACHINES.get(elf.machine)
-    return UnwindTable(elf, machine) if machine and elf.bits == 8 * machine.word_bytes else None
+    return UnwindTable(elf, machine, path) if machine and elf.bits == 8 * machine.word_bytes else None
 
 
 def function_ranges(elf: "Elf", offsets: Iterable[int]) -> list[tuple[int, int]]:

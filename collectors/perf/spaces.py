@@ -9,7 +9,7 @@ from pyagent.apc.symbols.binary.elf import Elf
 from pyagent.apc.symbols.mapped import open_mapped
 from pyagent.apc.unwind.rules import UNKNOWN, Machine, Rule
 from pyagent.apc.unwind.table import UnwindTable, table_of
-from pyagent.apc.unwind.walker import GENERATED
+from pyagent.apc.unwind.walker import GENERATED, Tails
 from pyagent.linux.files import read_bytes
 from pyagent.linux.processes import folder_of
 from pyagent.wire.data.mappings import Mapping, overlay, parse_maps
@@ -56,6 +56,8 @@ class Space:
     def __init__(self, pid: int, spaces: "Spaces", mappings: list[Mapping]) -> None:
         self.mappings = mappings
         self._machine: Machine | None = None
+        self.tails: Tails = {}
+        self._starts: list[int] = []
         self._pid = pid
         self._spaces = spaces
         self.running = _Answers(lambda address: self._rule(address, is_return=False))
@@ -72,11 +74,13 @@ class Space:
             self._forget_answers()
 
     def _forget_answers(self) -> None:
-        for answers in (self.running, self.returning, self.may_follow_undescribed):
+        self._starts = []
+        for answers in (self.running, self.returning, self.may_follow_undescribed, self.tails):
             answers.clear()
 
     def _mapping_at(self, address: int) -> Mapping | None:
-        place = bisect.bisect_right(self.mappings, address, key=lambda each: each.start)
+        self._starts = self._starts or [each.start for each in self.mappings]
+        place = bisect.bisect_right(self._starts, address)
         return self.mappings[place - 1] if place and address < self.mappings[place - 1].end else None
 
     def _file(self, mapping: Mapping) -> _File | None:
@@ -152,7 +156,7 @@ class Spaces:
 def _opened(file: CodeFile, pid: int) -> _File | None:
     if (elf := open_mapped(file, time.time_ns(), [f"/proc/{pid}/root", ""], pid)) is None:
         return None
-    if table := table_of(elf):
+    if table := table_of(elf, file.path):
         return _File(elf, table)
     elf.stream.close()
     return None

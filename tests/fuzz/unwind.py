@@ -37,6 +37,7 @@ class _Code:
 
     def __init__(self, table):
         self.running, self.returning = _Asking(table.rule_at), _Asking(table.rule_on_return)
+        self.tails = {}
         self.may_follow_undescribed = _Asking(table.may_follow_undescribed)
 
 

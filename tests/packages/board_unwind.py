@@ -17,8 +17,10 @@ def captured(board, armhf, bits, flags, unwind, agent_bits=None):
     with open("callers", "rb") as program:
         copy = board.ssh("rm -f /tmp/callers; cat >/tmp/callers; chmod +x /tmp/callers", system=ARMHF * (bits == 32))
         subprocess.run(copy, stdin=program, check=True)
-    root = f"chroot {ARMHF}" * (agent_bits == 64)
-    command = f"pyagent --unwind {unwind} --app {root} /tmp/callers sacgipqtf 0.06"
+    libraries = f"{ARMHF}/lib/arm-linux-gnueabihf"
+    before = f"{libraries}/ld-linux-armhf.so.3 --library-path {libraries} {ARMHF}" * (agent_bits == 64)
+    rate = "high" if unwind == "dwarf" else "normal"  # 1009 Hz, either way
+    command = f"pyagent --unwind {unwind} -r {rate} --app {before}/tmp/callers sacgipqtf 0.06"
     summary = record_from(board, command, **(armhf if (agent_bits or bits) == 32 else {"user": "root"}))
     stacks = stacks_of("x.apc")
     print(*(f"{count} {';'.join(stack)}" for stack, count in stacks.most_common()), sep="\n")
@@ -53,5 +55,6 @@ def test_cut_stacks_are_marked_on_armhf(board, armhf):
 def test_whole_stacks_without_frame_pointers(board, armhf, bits, flags, agent_bits):
     _, stacks = captured(board, armhf, bits, flags, "dwarf", agent_bits)
     assert ending_in(whole(stacks), "main", "run", "split", "often", "leaf").total() > 30
+    assert whole(stacks).total() > 0.9 * stacks.total()
     for function in ("aligned", "clocks", "grown", "signalled", "prologues", "sorting"):
         assert passing(passing(whole(stacks), function), "main").total() > 20, function

@@ -29,7 +29,7 @@ from pyagent.wire.data.perf import Sample
 pytestmark = pytest.mark.usefixtures("root")
 
 SECRET = 0x5EC2E75EC2E75EC2
-DWARF = ("--unwind", "dwarf")
+DWARF = ("--unwind", "dwarf", "-r", "high")
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def program(build):
 @pytest.fixture(scope="module")
 def everything(program, tmp_path_factory):
     path = tmp_path_factory.mktemp("unwound") / "x.apc"
-    pyagent("-o", path, *DWARF, "--app", program, "sacgiklnpqtf", 0.12)
+    pyagent("-o", path, *DWARF, "--app", program, "sacgiklnpqtf", 0.1)
     return path, stacks_of(path)
 
 
@@ -69,7 +69,7 @@ def test_a_split_between_two_callers(program):
     functions = by_name(summary["functions"])
     assert summary["stacks_cut_percent"] < 2
     assert summary["samples"] == pytest.approx(summary["sample_rate_hz"] * summary["cpu_time_s"], rel=0.25)
-    assert functions["often"]["total"] / functions["split"]["total"] == pytest.approx(truth, abs=0.06)
+    assert functions["often"]["total"] / functions["split"]["total"] == pytest.approx(truth, abs=0.05)
     assert functions["run"]["total"] > 0.95 * summary["samples"]
     assert all(each["self"] <= each["total"] for each in summary["functions"])
 
@@ -118,8 +118,9 @@ def test_a_running_program(program, spawn, flags):
 
 def test_without_root(program):
     Path(".").chmod(0o777)
-    pyagent("-o", "x.apc", *DWARF, "--app", program, "s", 0.2, before=AS_NOBODY)
-    assert ending_in(whole(stacks_of("x.apc")), "main", "run", "split", "often", "leaf").total() > 30
+    pyagent("-o", "x.apc", "--unwind", "dwarf", "--app", program, "s", 0.3, before=AS_NOBODY)
+    assert report()["sample_rate_hz"] == 251
+    assert ending_in(whole(stacks_of("x.apc")), "main", "run", "split", "often", "leaf").total() > 20
 
 
 def test_a_damaged_table_costs_only_its_own_frames(program):
