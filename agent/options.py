@@ -17,7 +17,7 @@ from pyagent.wire.xml.xmltext import boolean
 
 UNIX_ONLY = "uds"
 _ANNOTATION_PORTS = (8082, 8083)
-_MAX_UNWINDING_RATE_HZ = 503  # each sample then takes 60 KiB of a ring
+_UNWINDING_RATES_HZ = {1009: 251, 10007: 1009}  # in place of these, as each sample then takes 60 KiB of a ring
 _NOT_BUILT = (
     "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
     "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
@@ -106,7 +106,9 @@ class Options(argparse.Namespace):
         if session.sample_rate_hz is None:
             raise Failure(f"the session needs a sample_rate: {', '.join(SAMPLE_RATES_HZ)}")
         if self.unwind == "dwarf":
-            return session._replace(sample_rate_hz=min(session.sample_rate_hz, _MAX_UNWINDING_RATE_HZ))
+            return session._replace(
+                sample_rate_hz=_UNWINDING_RATES_HZ.get(session.sample_rate_hz, session.sample_rate_hz)
+            )
         return session
 
 
