@@ -25,7 +25,7 @@ from pyagent.wire.programs.python_stacks import NO_FRAME
 NOT_SAMPLED = Symbol(None, "[Python, not sampled]")
 
 _SAME_MOMENT_NS = 30_000
-_BORROWED_WITHIN_NS = 500_000_000
+_NEXT_TICK_NS = 15_000_000
 _PYTHON_NEAR_NS = 1_000_000_000  # a thread with no Python sample so near is taken to run none
 _NEVER = 1 << 62
 _INTERPRETER_LOOP = "_PyEval_EvalFrameDefault"
@@ -65,7 +65,9 @@ class _Native(NamedTuple):
 class PythonFrames:
     def __init__(self, capture: Capture, names: Names) -> None:
         self._log = capture.journal.python
-        self._python = python_samples(capture.whole())
+        python, calls = python_samples(capture.whole()), dict[object, int]()
+        first_of_call = [calls.setdefault(frame[:2], number) for number, frame in enumerate(self._log.frames)]
+        self._python = python._replace(frame=np.array(first_of_call, np.int64)[python.frame])  # without their lines
         self._symbols = names.symbols
         self._number_of = names.number_of
         self._stacks: dict[int, tuple[int, ...]] = {}  # by frame of the log: symbols, outermost first
@@ -147,4 +149,6 @@ def _candidates(native: _Native, python: PythonSamples) -> Words:
     rows, distances_ns = _Timeline(pairs.module, pairs.time_ns).around(native.module, native.time_ns, steps)
     in_module = np.where(distances_ns <= _PYTHON_NEAR_NS, frame[rows], NO_FRAME)
     row, distance_ns = _Timeline(pairs.function, pairs.time_ns).nearest(native.function, native.time_ns)
-    return np.where(distance_ns <= _BORROWED_WITHIN_NS, frame[row], in_module)
+    # A distant pair says nothing if its Python function had by then been left for good, or was yet to be called.
+    recurs = _Timeline(python.frame, python.time_ns).around(frame[row], native.time_ns)[1].max(axis=0) <= _PYTHON_NEAR_NS
+    return np.where((distance_ns <= _NEXT_TICK_NS) | recurs & (distance_ns < _NEVER), frame[row], in_module)

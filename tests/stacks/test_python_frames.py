@@ -50,7 +50,7 @@ def mixed(native, python):
 
 def test_a_native_sample_borrows_from_its_own_function_and_not_from_the_nearest():
     native = ["sha@crypto", "deflate@z"] * 10
-    assert mixed(native, {2: "main;hash", 13: "main;pack"}) == ["main;hash;sha", "main;pack;deflate"] * 10
+    assert mixed(native, {6: "main;hash", 13: "main;pack"}) == ["main;hash;sha", "main;pack;deflate"] * 10
 
 
 def test_a_python_sample_between_two_libraries_is_no_evidence():
@@ -64,6 +64,15 @@ def test_a_function_without_a_pair_gets_what_its_library_s_pairs_share():
     native = ["deflate@z"] * 10 + ["adler@z"] + ["deflate@z"] * 10
     assert mixed(native, {3: "main;pack", 17: "main;pack"})[10] == "main;pack;adler"
     assert mixed(native, {3: "main;pack", 17: "main;save"})[10] == "main;[Python, not sampled];adler"
+
+
+def test_a_distant_pair_counts_only_while_its_python_function_recurs():
+    native = ["add@python"] * 200
+    native[10] = native[100] = "sort@python"
+    python = dict.fromkeys(range(20, 200, 10), "main;sum") | {10: "main;order"}
+    del python[100]
+    assert mixed(native, python)[100] == "main;sum;sort"
+    assert mixed(native, python | {185: "main;order"})[100] == "main;order;sort"
 
 
 def test_python_frames_take_the_place_of_the_interpreter_s_own():
