@@ -24,7 +24,7 @@ from pyagent.wire.programs.python_stacks import NO_FRAME
 
 NOT_SAMPLED = Symbol(None, "[Python, not sampled]")
 
-_SAME_MOMENT_NS = 30_000
+_SAME_MOMENT_NS = 40_000
 _NEXT_TICK_NS = 15_000_000
 _PYTHON_NEAR_NS = 1_000_000_000  # a thread with no Python sample so near is taken to run none
 _NEVER = 1 << 62
@@ -150,5 +150,7 @@ def _candidates(native: _Native, python: PythonSamples) -> Words:
     in_module = np.where(distances_ns <= _PYTHON_NEAR_NS, frame[rows], NO_FRAME)
     row, distance_ns = _Timeline(pairs.function, pairs.time_ns).nearest(native.function, native.time_ns)
     # A distant pair says nothing if its Python function had by then been left for good, or was yet to be called.
-    recurs = _Timeline(python.frame, python.time_ns).around(frame[row], native.time_ns)[1].max(axis=0) <= _PYTHON_NEAR_NS
+    recurs = (
+        _Timeline(python.frame, python.time_ns).around(frame[row], native.time_ns)[1].max(axis=0) <= _PYTHON_NEAR_NS
+    )
     return np.where((distance_ns <= _NEXT_TICK_NS) | recurs & (distance_ns < _NEVER), frame[row], in_module)

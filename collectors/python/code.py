@@ -2,6 +2,7 @@
 
 import array
 import bisect
+import operator
 from collections.abc import Collection
 
 from pyagent.collectors.python import layouts
@@ -15,6 +16,9 @@ _MOST_TABLE_BYTES, _COMPARED_TABLE_BYTES = 1 << 17, 1024
 _POOL_BYTES = 1 << 14  # of CPython's allocator
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
+_INIT_TRAMPOLINE = Function("__init__", "__init__")  # from 3.13 on, the interpreter's own frame around a constructor
+_SPANS, _EXPECTED = operator.attrgetter("spans"), operator.attrgetter("expected")
+
 _Evidence = tuple[int, bytes]  # an address, and what must still be there
 
 
@@ -27,6 +31,7 @@ class Code:
         self.table_at = table_at
         self.frame_bytes = frame_bytes
         self.is_resumable = bool(flags & layouts.RESUMABLE)
+        self.is_trampoline = function == _INIT_TRAMPOLINE
         self.ends: array.array[int] | None = None  # of stretches of instructions; read when it is first seen running
         self.lines = array.array("i")
         self.evidence: list[_Evidence] = []
@@ -76,8 +81,7 @@ class Codes:
 
     def still_hold(self, codes: Collection[Code]) -> bool:
         """Whether all are what they were. Any that is not is forgotten."""
-        expected = b"".join([code.expected for code in codes])
-        if self._reader.gather(b"".join([code.spans for code in codes]), len(expected)) == expected:
+        if self._reader.gather(b"".join(map(_SPANS, codes))) == b"".join(map(_EXPECTED, codes)):
             return True
         if changed := {code for code in codes if not self._still_holds(code)}:
             for address in [address for address, code in self.known.items() if code in changed]:

@@ -18,7 +18,7 @@ from pyagent.collectors.python.code import Code, Codes
 from pyagent.collectors.python.interpreter import ThreadState
 from pyagent.collectors.python.layouts import OWNED_BY_C, OWNED_BY_GENERATOR, OWNED_BY_THREAD, Layout
 from pyagent.collectors.python.memory import Reader, Unreadable, number_at
-from pyagent.wire.programs.python_stacks import MISSING_CALLERS, MOST_DEPTH, UNREADABLE, Function, Stack
+from pyagent.wire.programs.python_stacks import MISSING_CALLERS, MOST_DEPTH, UNREADABLE, Stack
 
 _PAGE = 4096  # chunks of frames begin at multiples of this
 _DRAWS, _GLANCES = 3, 8  # of the running frame, and at each one that is drawn
@@ -27,7 +27,6 @@ _STILL_READS = 10
 _MOST_CALLS_KEPT = 1 << 14
 _RUNNING = -1  # as a frame's stack top
 _TAG = 1  # 3.14 sets it in some references, and it is all that is left of the code of a frame that has returned
-_INIT_TRAMPOLINE = Function("__init__", "__init__")  # from 3.13 on, the interpreter's own frame around a constructor
 
 _CODE, _CALLER, _INSTRUCTION, _STATE, _STACK_TOP, _IS_ENTRY = range(6)
 _Fields = tuple[int, int, int, int, int, int]  # in that order
@@ -39,13 +38,12 @@ class Moved(Exception):
     """The state is no longer that thread's."""
 
 
-def _unpacker(*fields: tuple[int, str]) -> tuple[Callable[[bytes, int], _Fields], int]:
-    """A function that gives these fields, each an offset and a format, in this order; and the bytes that it needs."""
+def _unpacker(*fields: tuple[int, str]) -> tuple[struct.Struct, Callable[[tuple[int, ...]], _Fields]]:
+    """What unpacks these fields, each an offset and a format, and what then puts them in this order."""
     in_memory, text = sorted(set(fields)), "<"
     for offset, kind in in_memory:
         text += f"{offset - struct.calcsize(text)}x{kind}"
-    unpack, in_order = struct.Struct(text).unpack_from, operator.itemgetter(*map(in_memory.index, fields))
-    return lambda raw, at: in_order(unpack(raw, at)), struct.calcsize(text)
+    return struct.Struct(text), operator.itemgetter(*map(in_memory.index, fields))
 
 
 class Walker:
@@ -54,7 +52,7 @@ class Walker:
         self._layout = layout
         self._codes = Codes(reader, layout)
         pointer, state = "Q" if layout.word == 8 else "I", (layout.state, "B")
-        self._unpack, self._frame_bytes = _unpacker(
+        frame, self._in_order = _unpacker(
             (layout.code, pointer),
             (layout.caller, pointer),
             (layout.instruction, "i" if layout.minor == 10 else pointer),
@@ -62,10 +60,12 @@ class Walker:
             state if layout.stack_top is None else (layout.stack_top, "i"),
             state if layout.is_entry is None else (layout.is_entry, "B"),
         )
+        self._unpack, self._frame_bytes = frame.unpack_from, frame.size
         self._thread = struct.Struct(f"<{pointer}{layout.pthread - layout.current - layout.word}x{pointer}")
         self._has_tops, self._has_entries = layout.stack_top is not None, layout.is_entry is not None
         self.read_ns = 0  # when the frames of the last stack were read
         self._pages: dict[int, bytes] = {}  # of this glance
+        self._has_met_generator = False  # in this glance
         self._true_calls: set[tuple[Code, Code]] = set()
 
     def stack(self, thread: ThreadState) -> Stack | None:
@@ -109,7 +109,8 @@ class Walker:
         cframe = self._reader.read(current, offset + 2 * word)
         frame = int.from_bytes(cframe[offset : offset + word], "little")
         outer = int.from_bytes(cframe[offset + word :], "little")
-        if outer and (not frame or self._is_left_over(frame, outer + offset)) and self._current(thread) != current:
+        is_nested = outer and not 0 <= outer - thread.address < _PAGE  # the outermost is part of the thread's state
+        if is_nested and (not frame or self._is_left_over(frame, outer + offset)) and self._current(thread) != current:
             raise Unreadable
         return frame
 
@@ -147,7 +148,7 @@ class Walker:
         if not self._codes.still_hold([code for code in set(codes) if code]):
             raise Unreadable
         functions = [UNREADABLE if code is None else code.function for code in codes]
-        for at in self._doubtful_callers(named) if self._layout.minor > 10 else ():
+        for at in self._doubtful_callers(named) if self._has_met_generator else ():
             functions[at] = MISSING_CALLERS
         is_whole = is_settled and (has_root or is_too_deep) and None not in codes
         return Stack(tuple(functions if has_root else [MISSING_CALLERS, *functions[-MOST_DEPTH:]]), line), is_whole
@@ -158,14 +159,14 @@ class Walker:
         return (fields[_INSTRUCTION] - (fields[_CODE] & ~_TAG) - bytecode) // layouts.INSTRUCTION_BYTES
 
     def _fresh(self, address: int) -> _Fields:
-        return self._unpack(self._reader.read(address, self._frame_bytes), 0)
+        return self._in_order(self._unpack(self._reader.read(address, self._frame_bytes)))
 
     def _copied(self, address: int) -> _Fields:
         if (at := address % _PAGE) + self._frame_bytes > _PAGE:
             return self._fresh(address)
         if (page := self._pages.get(address - at)) is None:
             page = self._pages[address - at] = self._reader.read(address - at, _PAGE)
-        return self._unpack(page, at)
+        return self._in_order(self._unpack(page, at))
 
     def _code(self, fields: _Fields) -> Code | None:
         try:
@@ -186,8 +187,15 @@ class Walker:
 
     def _follow(self, address: int, frames: list[_Frame]) -> bool:
         """Adds the frames from this one outwards, and says whether the last is the thread's first."""
+        unpack, in_order, last_at = self._unpack, self._in_order, _PAGE - self._frame_bytes
+        page, page_at = b"", 0
         for _ in range(2 * MOST_DEPTH):  # each may have a frame of C's between it and its caller
-            frames.append((address, fields := self._copied(address)))
+            if page and 0 <= address - page_at <= last_at:
+                fields = in_order(unpack(page, address - page_at))
+            else:
+                fields, page_at = self._copied(address), address - address % _PAGE
+                page = self._pages.get(page_at, b"")
+            frames.append((address, fields))
             if not (address := fields[_CALLER]):
                 if self._has_entries:
                     return fields[_STATE] == OWNED_BY_THREAD and bool(fields[_IS_ENTRY])
@@ -196,10 +204,10 @@ class Walker:
 
     def _settle(self, frames: list[_Frame], named: list[_Named]) -> bool:
         """Names the frames that were in use when they were copied. False if a later glance may do better."""
-        has_tops, has_entries = self._has_tops, self._has_entries
+        has_tops, has_entries, known = self._has_tops, self._has_entries, self._codes.known.get
         next_address = 0  # where the thread's next frame must lie, if that is known
         is_beside = False  # a callee of the last frame would be in the same copy
-        is_in_order = True
+        is_in_order, self._has_met_generator = True, False
         for address, fields in frames:
             if (state := fields[_STATE]) >= OWNED_BY_C:
                 is_beside = False
@@ -212,14 +220,16 @@ class Walker:
                         break
                 elif is_misplaced:
                     is_in_order = False
-            code = self._code(fields)
+            code = known(fields[_CODE]) or self._code(fields)
             is_beside = code is not None and state == OWNED_BY_THREAD
-            if code is not None and code.function == _INIT_TRAMPOLINE:
+            if code is not None and code.is_trampoline:
                 next_address, is_beside = 0, False
                 continue
             named.append((address, fields, code))
             if state == OWNED_BY_THREAD:
                 next_address = address + code.frame_bytes if code else 0
+            else:
+                self._has_met_generator = True
         else:
             is_in_order &= not frames or frames[-1][1][_STATE] < OWNED_BY_C
         if is_beside and not (has_tops and named[-1][1][_STACK_TOP] == _RUNNING):
@@ -238,7 +248,7 @@ class Walker:
             if fields[_CALLER] != caller or fields[_STATE] != OWNED_BY_THREAD or fields[_CODE] <= _TAG:
                 break
             # The frame that made a generator is left behind as if it were alive.
-            if (code := self._code(fields)) is None or code.is_resumable or code.function == _INIT_TRAMPOLINE:
+            if (code := self._code(fields)) is None or code.is_resumable or code.is_trampoline:
                 break
             callees.append((address, fields, code))
             if self._has_tops and fields[_STACK_TOP] == _RUNNING:

@@ -2,13 +2,21 @@
 
 import os
 import struct
-from typing import Protocol
+from typing import Any, Protocol
 
 from pyagent.linux import libc
+from pyagent.linux._ffi import ffi
 
 _SPAN = struct.Struct("PN")  # an iovec
 _MOST_ADDRESS = (1 << 8 * libc.POINTER_BYTES) - 1
-_MOST_SPANS = 1024  # IOV_MAX
+
+# Made once, since libc.syscall would spend longer on its arguments than the kernel does on the call. One thread reads.
+_PROCESS_VM_READV = libc.syscall_number("process_vm_readv", os.uname().machine, libc.POINTER_BYTES)
+_libc: Any = ffi.dlopen(None)
+_syscall: Any = ffi.cast("long(*)(long, long, char *, long, char *, long, long)", _libc.syscall)
+_MOST_GATHERED_BYTES = 1 << 16
+_gathered = memoryview(bytearray(_MOST_GATHERED_BYTES))
+_INTO = _SPAN.pack(int(ffi.cast("uintptr_t", ffi.from_buffer(_gathered))), _MOST_GATHERED_BYTES)
 
 
 class Unreadable(Exception):
@@ -23,7 +31,7 @@ class Reader(Protocol):
     def read(self, address: int, size: int) -> bytes:
         """All of it, or it raises Unreadable or Gone."""
 
-    def gather(self, spans: bytes, size: int) -> bytes:
+    def gather(self, spans: bytes) -> bytes:
         """Many places at once, each packed by `span`. If that fails, the result is short."""
 
 
@@ -51,9 +59,9 @@ class Memory:
             raise Unreadable if data else Gone
         return data
 
-    def gather(self, spans: bytes, size: int) -> bytes:
-        count = len(spans) // _SPAN.size
-        return libc.read_from_process(self._pid, spans, count, size) if count <= _MOST_SPANS else b""
+    def gather(self, spans: bytes) -> bytes:
+        got = _syscall(_PROCESS_VM_READV, self._pid, _INTO, 1, spans, len(spans) // _SPAN.size, 0)
+        return bytes(_gathered[: max(got, 0)])
 
     def close(self) -> None:
         os.close(self._fd)

@@ -5,8 +5,10 @@ This runs at every tick, from cold caches, and is written to touch little code.
 
 import struct
 import threading
+from collections.abc import Container
 
 from pyagent.collectors.base import Run
+from pyagent.linux.files import read_bytes
 from pyagent.wire.data import perf
 from pyagent.wire.data.perf import Record
 from pyagent.wire.errors import WireError
@@ -22,6 +24,7 @@ _SAMPLE, _EXIT = int(Record.SAMPLE), int(Record.EXIT)
 _SHOWING_A_THREAD = (_SAMPLE, _EXIT, int(Record.SWITCH), int(Record.SWITCH_CPU_WIDE))
 _SAMPLE_START, _SWITCH_START = struct.pack("<I", Record.SAMPLE), struct.pack("<I", Record.SWITCH)
 _SWITCH_BYTES = 8 + _TRAILER_BYTES
+_MISC_PREEMPTED = 1 << 14
 _MOST_THREADS_KNOWN = 1 << 14
 
 
@@ -64,6 +67,16 @@ def _last_start(records: bytes, end: int) -> int:
     return next((8 * word for word in reversed(starts) if _header_at(records, 8 * word)[0] in _SHOWING_A_THREAD), -1)
 
 
+def _was_preempted(records: bytes, at: int) -> bool:
+    """False also where the record cannot say: in a tracepoint, and before Linux 4.17."""
+    kind, misc, _ = _header_at(records, at)
+    return kind != _SAMPLE and bool(misc & _MISC_PREEMPTED)
+
+
+def is_runnable(pid: int, tid: int) -> bool:
+    return read_bytes(f"/proc/{pid}/task/{tid}/stat").rpartition(b")")[2].startswith(b" R")
+
+
 class Cpus:
     def __init__(self, run: Run) -> None:
         self._rings = run.rings
@@ -72,8 +85,8 @@ class Cpus:
         self._running: dict[int, Seen] = {}  # by ring
         self._tracepoint = _SchedSwitch(run.switch_format, run.sampling.off_cpu) if run.switch_format else None
 
-    def threads(self, due_ns: int) -> list[Seen]:
-        """Those that run, and those that have left their CPU since `due_ns`, as one does to make room for the agent."""
+    def threads(self, due_ns: int, wanted: Container[int]) -> list[Seen]:
+        """Those that run, and those that have been put off their CPU since `due_ns`, as one is to make room for us."""
         left, running, positions = [], self._running, self._positions
         with self._lock:
             for place, ring in enumerate(self._rings):
@@ -85,7 +98,7 @@ class Cpus:
                     running.pop(place, None)
                 else:
                     running[place] = following
-                if seen[2] > due_ns:
+                if seen[2] > due_ns and seen[0] in wanted and (_was_preempted(records, at) or is_runnable(*seen[:2])):
                     before = self._read(records, at)[0] if (at := _last_start(records, at)) >= 0 else seen
                     left.append((*seen[:3], before[3] * (before[1] == seen[1])))
         return [*{seen[1]: seen for seen in (*left, *running.values())}.values()] if left else [*running.values()]

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from pyagent.collectors.base import Run, now_ns
 from pyagent.collectors.python.interpreter import Unknown
 from pyagent.collectors.python.memory import Gone, Unreadable
-from pyagent.collectors.python.on_cpu import Cpus
+from pyagent.collectors.python.on_cpu import Cpus, is_runnable
 from pyagent.collectors.python.process import PythonProcess, open_python
 from pyagent.linux import libc
-from pyagent.linux.files import read_bytes, read_text
+from pyagent.linux.files import read_text
 from pyagent.wire.programs.python_stacks import Encoder, Sample
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Sampler:
         due_ns, period_ns = now_ns(), self._period_ns
         while self._is_ticking:
             shift_ns, woken_ns = 0, now_ns()
-            for thread in self._cpus.threads(due_ns):
+            for thread in self._cpus.threads(max(due_ns, woken_ns - _PROMPT_NS), self._scout.suspects):
                 shift_ns = self._sample(woken_ns, *thread) or shift_ns
             due_ns += period_ns + shift_ns
             if (delay_ns := due_ns - (now := now_ns())) < period_ns // 4:  # it is late, or slow
@@ -114,7 +114,7 @@ class Sampler:
         token, process = self._processes.get(pid, _NOT_OPEN)
         if token is not self._scout.suspects.get(pid) and (process := self._open(pid)) is None:
             return 0
-        if process is None or (left_ns and not _is_runnable(pid, tid)):
+        if process is None:
             return 0
         try:
             stack = process.stack(tid)
@@ -126,7 +126,7 @@ class Sampler:
             return 0
         if (time_ns := process.walker.read_ns) - woken_ns < _PROMPT_NS:
             time_ns = left_ns or time_ns
-        elif not _is_runnable(pid, tid):
+        elif not is_runnable(pid, tid):
             return 0
         self._samples.append((time_ns - self._run.origin_ns, pid, tid, stack))
         self._taken += 1
@@ -134,7 +134,7 @@ class Sampler:
             return 0
         half_ns = self._timer_ns // 2
         paused_ns = min(now_ns() - left_ns, half_ns) if left_ns else 0  # its timer waits while it is off the CPU
-        return paused_ns - ((time_ns - sampled_ns + half_ns) % self._timer_ns - half_ns) // 4
+        return paused_ns - ((time_ns - sampled_ns + half_ns) % self._timer_ns - half_ns) // 2
 
     def _open(self, pid: int) -> PythonProcess | None:
         if known := self._processes.pop(pid, None):
@@ -176,10 +176,6 @@ class Sampler:
                 self._processes.pop(pid)[1].close()
         for token in self._attempts.keys() - set(suspects.copy().values()):
             del self._attempts[token]
-
-
-def _is_runnable(pid: int, tid: int) -> bool:
-    return read_bytes(f"/proc/{pid}/task/{tid}/stat").rpartition(b")")[2].startswith(b" R")
 
 
 def _missing_right() -> str:

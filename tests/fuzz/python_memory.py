@@ -41,7 +41,7 @@ class Image:
         self.regions[address] = self._source.read(address, size)
         return self.regions[address]
 
-    def gather(self, spans, size):
+    def gather(self, spans):
         return b""
 
 
