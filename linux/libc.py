@@ -21,7 +21,6 @@ _SYSCALLS = {
     "fsmount": (432,) * 4,
 }
 _libc: Any = ffi.dlopen(None)
-_ZERO, _ONE = ffi.cast("long", 0), ffi.cast("long", 1)
 _CLOCK_MONOTONIC = 1
 _CLONE_NEWNET = 0x40000000
 _PR_SET_TIMERSLACK, _PR_SET_CHILD_SUBREAPER = 29, 36
@@ -56,17 +55,6 @@ def syscall_number(name: str, machine: str, pointer_bytes: int) -> int:
 def syscall(name: str, *arguments: int | bytes) -> int:
     number = syscall_number(name, _MACHINE, POINTER_BYTES)
     return _checked(_libc.syscall(number, *map(_argument, arguments)))
-
-
-def read_from_process(pid: int, iovecs: bytes, count: int, size: int) -> bytes:
-    """The bytes at several places, as far as they can be read."""
-    into = ffi.new("char[]", size)
-    mine = struct.pack("PN", int(ffi.cast("uintptr_t", into)), size)
-    number, cast = syscall_number("process_vm_readv", _MACHINE, POINTER_BYTES), ffi.cast
-    got = _libc.syscall(
-        number, cast("long", pid), ffi.from_buffer(mine), _ONE, ffi.from_buffer(iovecs), cast("long", count), _ZERO
-    )
-    return bytes(ffi.buffer(into)[: max(got, 0)])
 
 
 def ioctl(fd: int, request: int, argument: int | bytearray = 0) -> int:

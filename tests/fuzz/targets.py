@@ -15,6 +15,7 @@ from unittest import mock
 
 import debug_data
 import models
+import python_memory
 import seeds
 import unwind
 from inputs import pieces_of
@@ -234,6 +235,7 @@ TARGETS = {
     "armnn_decoder": (armnn_decoder, seeds.armnn_streams),
     "model_lines": (model_lines, models.sheets),
     "model_stream": (capture, models.captures),
+    "python_memory": (python_memory.target, python_memory.seeds),
     "caiman": (meter, seeds.meters),
     "explain": (tool_output, seeds.tool_outputs),
     "replay": (replay, seeds.meter_tables),
