@@ -38,7 +38,8 @@ class Wanted(NamedTuple):
 
     def may_be_in(self, binary: Binary) -> bool:
         if "/" not in self.file:
-            return not self.file or f"{binary.name}.".startswith((f"{self.file}.", f"{self.file}-"))
+            following = binary.name[len(self.file) :][:1]  # so that libc is not libcodec
+            return not self.file or (binary.name.startswith(self.file) and not following.isalpha())
         with contextlib.suppress(OSError):
             if os.path.samestat(os.stat(self.file), os.fstat(binary.elf.stream.fileno())):
                 return True
