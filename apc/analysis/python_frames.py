@@ -8,6 +8,7 @@ same library have in common, and a frame that says that the rest is unknown.
 
 import itertools
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ import numpy as np
 
 from pyagent.apc.analysis.python_samples import PythonSamples, functions_of, python_samples
 from pyagent.apc.decode.blocks import Samples
-from pyagent.apc.decode.columns import numbered, where
+from pyagent.apc.decode.columns import Mask, numbered, where
 from pyagent.apc.model.capture import Capture
-from pyagent.apc.model.locations import MISSING
+from pyagent.apc.model.locations import KERNEL, MISSING
 from pyagent.apc.symbols.names import Names, Symbol
 from pyagent.wire.data.words import Words
 from pyagent.wire.programs.python_stacks import NO_FRAME
@@ -28,6 +29,7 @@ _SAME_MOMENT_NS = 40_000
 _NEXT_TICK_NS = 15_000_000
 _PYTHON_NEAR_NS = 1_000_000_000  # a thread with no Python sample so near is taken to run none
 _NEVER = 1 << 62
+_INTERPRETER = re.compile(r"(lib)?python")  # as a module
 _INTERPRETER_LOOP = "_PyEval_EvalFrameDefault"
 
 
@@ -60,6 +62,7 @@ class _Native(NamedTuple):
     task: Words
     function: Words
     module: Words
+    is_interpreter: Mask
 
 
 class PythonFrames:
@@ -76,34 +79,38 @@ class PythonFrames:
         self, samples: Samples, leaf: Words, native_stacks: Callable[[], tuple[list[tuple[int, ...]], Words]]
     ) -> tuple[Words, Words, Words] | None:
         """The columns of a `CallStacks`, or None if no sample is of Python. `leaf` is each one's function, or -1."""
-        borrowed, which = self._borrowed(samples, leaf)
-        if len(borrowed) == 1:
+        first_ns, last_ns = samples.time_ns.min() - _PYTHON_NEAR_NS, samples.time_ns.max() + _PYTHON_NEAR_NS
+        python = where(self._python, (first_ns <= self._python.time_ns) & (self._python.time_ns <= last_ns))
+        if not len(python.frame):
+            return None
+        is_near = _Timeline(python.task, python.time_ns).nearest(samples.task, samples.time_ns)[1] <= _PYTHON_NEAR_NS
+        if not is_near.any():
             return None
         stacks, of_sample = native_stacks()
+        # In the kernel, it is the function that entered it that tells one Python caller from another.
+        entering = np.array([self._entering_kernel(stack) for stack in stacks], np.int64)[of_sample]
+        native = self._native(samples, np.where(entering < 0, leaf, entering))
+        candidates, row = np.unique(_candidates(where(native, is_near), python), axis=1, return_inverse=True)
+        numbers: dict[tuple[int, ...], int] = {(): 0}
+        number = [numbers.setdefault(self._shared_by(each), len(numbers)) for each in candidates.T.tolist()]
+        borrowed, which = list(numbers), np.zeros(len(leaf), np.int64)
+        which[is_near] = np.array(number, np.int64)[row.ravel()]
         pairs, pair = numbered(of_sample * len(borrowed) + which)
         both = (divmod(each, len(borrowed)) for each in pairs.tolist())
         mixed = [self._joined(stacks[native], borrowed[python])[::-1] for native, python in both]
         return pair, np.cumsum([0, *map(len, mixed)]), np.fromiter(itertools.chain.from_iterable(mixed), np.int32)
 
-    def _borrowed(self, samples: Samples, leaf: Words) -> tuple[list[tuple[int, ...]], Words]:
-        """Python stacks, of which the first is empty, and which each sample gets."""
-        first_ns, last_ns = samples.time_ns.min() - _PYTHON_NEAR_NS, samples.time_ns.max() + _PYTHON_NEAR_NS
-        python = where(self._python, (first_ns <= self._python.time_ns) & (self._python.time_ns <= last_ns))
-        which = np.zeros(len(leaf), np.int64)
-        if not len(python.frame):
-            return [()], which
-        is_near = _Timeline(python.task, python.time_ns).nearest(samples.task, samples.time_ns)[1] <= _PYTHON_NEAR_NS
-        if not is_near.any():
-            return [()], which
+    def _entering_kernel(self, stack: tuple[int, ...]) -> int:
+        """-1 for a stack that has not."""
+        user = next((frame for frame in reversed(stack) if self._symbols[frame].module != KERNEL.path), -1)
+        return -1 if stack[-1:] == (user,) else user
+
+    def _native(self, samples: Samples, leaf: Words) -> _Native:
         modules: dict[str, int] = {}
         module = np.array([*(modules.setdefault(each.module, len(modules)) for each in self._symbols), -1], np.int64)
+        is_interpreter = np.array([*(bool(_INTERPRETER.match(each)) for each in modules), False])[module[leaf]]
         thread = numbered(samples.task)[1] << 32
-        native = where(_Native(samples.time_ns, samples.task, thread + leaf + 1, thread + module[leaf] + 1), is_near)
-        candidates, row = np.unique(_candidates(native, python), axis=1, return_inverse=True)
-        numbers: dict[tuple[int, ...], int] = {(): 0}
-        number = [numbers.setdefault(self._shared_by(each), len(numbers)) for each in candidates.T.tolist()]
-        which[is_near] = np.array(number, np.int64)[row.ravel()]
-        return list(numbers), which
+        return _Native(samples.time_ns, samples.task, thread + leaf + 1, thread + module[leaf] + 1, is_interpreter)
 
     def _shared_by(self, frames: list[int]) -> tuple[int, ...]:
         stacks = {self._stack(frame) for frame in frames if frame != NO_FRAME}
@@ -148,6 +155,8 @@ def _candidates(native: _Native, python: PythonSamples) -> Words:
     pairs, frame = where(native, nearest[is_pair]), python.frame[is_pair]
     rows, distances_ns = _Timeline(pairs.module, pairs.time_ns).around(native.module, native.time_ns, steps)
     in_module = np.where(distances_ns <= _PYTHON_NEAR_NS, frame[rows], NO_FRAME)
+    # Any Python function may be in any of the interpreter's own, so there the nearest pair will do.
+    in_module = np.where(native.is_interpreter, np.where(distances_ns[1] <= distances_ns[2], *in_module[1:3]), in_module)
     row, distance_ns = _Timeline(pairs.function, pairs.time_ns).nearest(native.function, native.time_ns)
     # A distant pair says nothing if its Python function had by then been left for good, or was yet to be called.
     recurs = (

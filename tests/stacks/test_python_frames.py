@@ -75,6 +75,11 @@ def test_a_distant_pair_counts_only_while_its_python_function_recurs():
     assert mixed(native, python | {185: "main;order"})[100] == "main;order;sort"
 
 
+def test_in_the_kernel_the_function_that_entered_it_decides():
+    native = ["read@libc;vfs@[kernel]", "deflate@z;vfs@[kernel]"] * 5
+    assert mixed(native, {4: "load", 5: "pack"}) == ["load;read;vfs", "pack;deflate;vfs"] * 5
+
+
 def test_python_frames_take_the_place_of_the_interpreter_s_own():
     native = f"main@app;{LOOP};call@python;run@lib;{LOOP};sha@crypto"
     assert mixed([native], {0: "a;b"}) == ["main;a;b;run;_PyEval_EvalFrameDefault;sha"]
