@@ -107,6 +107,24 @@ def test_faults_are_blamed_only_where_the_call_itself_was_in_them(inside, faults
     assert ("had 100 page faults" in call["explanation"]) == (cause == "page_faults")
 
 
+@pytest.mark.parametrize(("faults", "cause"), [(50_000, "page_faults"), (100, "running")])
+def test_without_the_kernels_names_only_the_count_of_faults_tells(faults, cause):
+    schedule = service()
+    schedule.journal.landmarks = []
+    schedule.run(SLOW, SLOW + 60, inside="no_landmark")
+    schedule.call(SLOW, SLOW + 60)
+    schedule.counter(FAULTS, {SLOW - 10: 7, SLOW + 90: faults})
+    call = schedule.slowest()
+    assert call["cause"] == cause and "in the kernel for 60 ms" in call["explanation"]
+
+
+def test_a_call_too_short_for_its_records_to_matter_ran():
+    schedule = service(usual=0.01)
+    schedule.run(SLOW, SLOW + 0.005, "exit")
+    schedule.call(SLOW, SLOW + 0.02)
+    assert schedule.slowest()["cause"] == "running"
+
+
 def test_a_dropped_clock_and_throttling_are_told_only_for_the_call_that_met_them():
     schedule = with_a_pause("do_futex")
     clocks = {time: 600e6 if time >= 900 else 2400e6 for time in range(0, 1200, 100)}
@@ -137,7 +155,7 @@ def test_a_call_that_ends_in_another_thread_is_not_blamed_on_the_first():
     schedule.run(SLOW + 1, SLOW + 60, tid=WORKER, cpu=1)
     schedule.call(SLOW, SLOW + 60)
     call = schedule.slowest()
-    assert (call["cause"], parts_ms(call)) == (None, [None] * 3) and "one thread" in call["explanation"]
+    assert (call["cause"], parts_ms(call)) == (None, [None] * 3) and "between threads" in call["explanation"]
 
 
 def test_a_kernel_that_does_not_mark_preemption_gets_no_split():

@@ -27,7 +27,7 @@ _FEWEST_SAMPLES = 3  # to name a function
 _HIGH_RATE_NS = 100_000  # between samples
 _WORTH_A_MENTION = 0.25  # of the time that is being explained
 _WORTH_A_SENTENCE = 0.1  # of the part that is the cause
-_SLOWEST_FAULT_NS = 20_000  # of a small page. Fewer faults than this allows cannot account for time in the kernel
+_SLOWEST_FAULT_NS = 10_000  # of a small page. Fewer faults than this allows cannot account for time in the kernel
 _FEWEST_IN_FAULT_CODE = 0.1  # of samples in the kernel. Without its stacks, most of a fault is in code of no landmark
 
 
@@ -104,6 +104,9 @@ class Explainer:
             finding, remarks = self._find(call, usual if is_slower else [], setting)
             if not self._marks_preemption:
                 parts_s[1:] = None, None
+        is_cut = finding.cause != "running" and list(finding.stack[:1]) == [MISSING.path]
+        if is_cut and not self._capture.journal.python.frames:  # there they would only be the interpreter's
+            remarks.append("For the callers, rerun with -Y yes --unwind dwarf.")
         if others := setting.other_calls:
             remarks.append(f"Other calls of it were open in that thread ({others:,}), and count here too.")
         return {
@@ -129,10 +132,11 @@ class Explainer:
         if not thread.running_ns:
             return "The capture did not follow its thread then. Rerun with -I yes, and with its process as a target."
         if not (thread.is_there_at_start and thread.is_there_at_end):
-            return "It did not begin and end in one thread. Rerun with a region around each thread's part."
-        if abs(call.duration_ns - sum(_parts_ns(thread).values())) > max(
-            _MOST_UNSEEN * call.duration_ns, CLOCKS_AGREE_NS
-        ):
+            return (
+                "Its thread was off the CPU as it began or ended. If it moves between threads, give each part a region."
+            )
+        unseen_ns = abs(call.duration_ns - sum(_parts_ns(thread).values()))
+        if unseen_ns > max(_MOST_UNSEEN * call.duration_ns, CLOCKS_AGREE_NS):
             return "The records of its thread have a hole then. Rerun with a larger -Z."
         return ""
 
@@ -146,7 +150,8 @@ class Explainer:
             "running": parts_ns["running"] + brought_ns,
             "preempted": parts_ns["preempted"] - brought_ns,
         }
-        part = max(blame_ns, key=blame_ns.__getitem__)
+        present = [part for part, time_ns in _parts_ns(own.thread).items() if time_ns or part == "running"]
+        part = max(present, key=blame_ns.__getitem__)
         excess_ns = parts_ns.pop(part)
         finding = self._of_part(own, part)
         more = [
@@ -190,11 +195,7 @@ class Explainer:
         usual_ns = sum(each.duration_ns for each in usual)
         for tid, thread in sorted(call.threads.items(), key=lambda item: -item[1].preempted_ns):
             before = [each.threads[tid] for each in usual]
-            if (
-                tid != call.tid
-                and usual
-                and sum(each.running_ns.total() for each in before) >= _WORTH_A_MENTION * usual_ns
-            ):
+            if tid != call.tid and sum(each.running_ns.total() for each in before) > _WORTH_A_MENTION * usual_ns:
                 worker = _Beside(call, thread, before)
                 if worker.most_beyond_usual(lambda each: {"": each.preempted_ns})[1] >= excess_ns / 2:
                     return Finding("preempted", f"Its worker {self._thread(tid, call)} was {self._preempted(worker)}.")
@@ -224,8 +225,6 @@ class Explainer:
         sentence = f"It waited {_time(sum(of_that_kind(own.thread).values()))} {kind.waited_for}."
         if stacks[stack].doing is None:
             sentence += f" {self._remedy_for_wait(stack)}"
-        elif stacks[stack].frames[:1] == ((None, MISSING.path),):
-            sentence += " For its callers, rerun with -Y yes --unwind dwarf."
         return Finding(kind.cause, sentence, self._frames(stack))
 
     def _remedy_for_wait(self, stack: int) -> str:
@@ -250,8 +249,10 @@ class Explainer:
             places.append(f"{in_leaf.total() / thread.samples.total():.0%} of it in {function_name(leaf)}")
             stack = self._frames(in_leaf.most_common(1)[0][0])
         if thread.python_samples.total() >= _FEWEST_SAMPLES:
-            frame, _ = own.most_beyond_usual(lambda each: each.python_samples)
-            stack = [each.name for each in functions_of(log, frame)][::-1]
+            functions, _ = own.most_beyond_usual(
+                lambda each: _grouped(each.python_samples, lambda frame: tuple(functions_of(log, frame)))
+            )
+            stack = [each.name for each in reversed(functions)]
             places.append(f"under Python's {function_name(stack[-1])}")
         return "".join(f", {each}" for each in places), stack
 
@@ -272,31 +273,29 @@ class Explainer:
         place, stack = self._hottest(own)
         if mode == "user":
             return Finding("running", f"{ran}{place}.", stack)
-        faults = self._readings.faults_around(own.call)
-        counted = f" The program had {faults:,} page faults around then." if faults else ""
-        if mode == "unsampled":
-            without = f"{ran}, of which {_time(self._kernel_ns(thread)[mode])} has no samples"
-            if self._capture.facts.attributes.get("perf.is_root") == "1":
-                return Finding("running", f"{without}, as when a hypervisor has the CPU or interrupts are off.")
-            is_faulting = (faults or 0) * _SLOWEST_FAULT_NS >= excess_ns
-            sentence = f"{without}, since only root has them in the kernel.{counted}"
-            return Finding("page_faults" if is_faulting else "running", sentence)
-        in_kernel = self._kernel_ns(thread)[mode]
-        if self._is_faulting(thread, (faults or 0) * _SLOWEST_FAULT_NS >= excess_ns):
-            return Finding(
-                "page_faults",
-                f"{ran}{place}. Page faults kept it in the kernel for {_time(in_kernel)}.{counted}",
-                stack,
-            )
-        return Finding("running", f"{ran}{place}. It was in the kernel for {_time(in_kernel)}.", stack)
+        spent, faults = _time(self._kernel_ns(thread)[mode]), self._readings.faults_around(own.call) or 0
+        are_enough = faults * _SLOWEST_FAULT_NS >= excess_ns
+        counted = f" The program had {faults:,} page faults around then" if faults else ""
+        if mode == "unsampled" and self._capture.facts.attributes.get("perf.is_root") == "1":
+            return Finding("running", f"{ran}, but {spent} of that has no samples, as when a hypervisor has the CPU.")
+        if mode == "kernel" and self._table.knows_the_kernel:
+            if self._is_faulting(thread, are_enough):
+                sentence = f"{ran}{place}. Page faults kept it in the kernel for {spent}.{counted}{'.' * bool(faults)}"
+                return Finding("page_faults", sentence, stack)
+            return Finding("running", f"{ran}{place}. It was in the kernel for {spent}.", stack)
+        if mode == "kernel":
+            sentence = f"{ran}{place}. It was in the kernel for {spent}."
+        else:
+            sentence, stack = f"{ran}, but {spent} of that has no samples, since only root has them in the kernel.", []
+        if are_enough and faults:
+            return Finding("page_faults", f"{sentence}{counted}, enough to account for that.", stack)
+        return Finding("running", sentence, stack)
 
     def _is_faulting(self, thread: ThreadAccount, are_enough_counted: bool) -> bool:
         """Whether its time in the kernel went to page faults."""
-        stacks = self._table.stacks
-        doings = _grouped(
-            {at: count for at, count in thread.samples.items() if stacks[at].in_kernel}, lambda at: stacks[at].doing
-        )
-        share = doings.get(Doing.FAULT, 0) / max(sum(doings.values()), 1)
-        return share >= 0.5 or (
-            are_enough_counted and (share >= _FEWEST_IN_FAULT_CODE or not self._table.knows_the_kernel)
-        )
+        in_kernel = [(self._table.stacks[at], count) for at, count in thread.samples.items()]
+        in_kernel = [(stack, count) for stack, count in in_kernel if stack.in_kernel]
+        in_faults = sum(count for stack, count in in_kernel if stack.doing is Doing.FAULT)
+        has_whole_stacks = bool(self._capture.facts.kallsyms)
+        least = _FEWEST_IN_FAULT_CODE if are_enough_counted and not has_whole_stacks else 0.5
+        return in_faults > 0 and in_faults >= least * sum(count for _, count in in_kernel)
