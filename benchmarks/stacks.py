@@ -1,6 +1,7 @@
-"""`--unwind dwarf` beside perf's `--call-graph dwarf`, each with its own defaults for the rate and the copy's size.
+"""`--unwind dwarf` beside perf's `--call-graph dwarf`.
 
-perf runs at 1009 Hz, as in the other benchmarks. It needs `make test-programs` and MiniLM, as `models.py` does.
+pyagent runs at its default of 251 Hz, and perf at 1009 Hz, as in the other benchmarks, with its default copy of 8 KiB.
+It needs `make test-programs` and MiniLM, as `models.py` does.
 """
 
 import collections
@@ -21,11 +22,11 @@ options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
 session = onnxruntime.InferenceSession(sys.argv[1], options)
 feed = {each.name: np.ones((1, 16), np.int64) for each in session.get_inputs()}
-began, runs = time.perf_counter(), 0
-while (spent_s := time.perf_counter() - began) < float(sys.argv[2]):
+began, end_cpu_s, runs = time.perf_counter(), time.process_time() + float(sys.argv[2]), 0
+while time.process_time() < end_cpu_s:
     session.run(None, feed)
     runs += 1
-print("RESULT", spent_s / runs, time.process_time())
+print("RESULT", (time.perf_counter() - began) / runs, time.process_time())
 """
 
 Stacks = collections.Counter[tuple[str, ...]]
