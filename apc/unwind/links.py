@@ -27,10 +27,19 @@ _MAX_FUNCTION_BYTES = 1 << 16
 def links_at(elf: "Elf", path: str, offsets: Iterable[int]) -> list[tuple[int, int]]:
     """Each offset with its link. That of a caller is the last byte of its call."""
     table = table_of(elf, path)
-    if table is None or elf.section(".gopclntab"):  # Go always has frame pointers, and its tables do not say so
+    if table is None:
         return []
+    if elf.section(".gopclntab"):
+        return [(offset, link) for offset in offsets if (link := _link_in_go(table.rule_at(offset)))]
     finder = _LinkFinder(table)
     return [(offset, finder.link_at(offset)) for offset in offsets]
+
+
+def _link_in_go(rule: Rule) -> int:
+    """Its tables do not mention the frame pointer, which it keeps wherever it has a frame."""
+    if rule.kind is not Kind.CALL or rule.offset > 8:
+        return 0
+    return KNOWN | KEEPS_POINTER | IN_LINK_REGISTER * (rule.return_at is None)
 
 
 class _LinkFinder:
