@@ -14,7 +14,15 @@ from support import by_name, installed_program, pyagent, report
 from pyagent.collectors.models.inject.litert.xnnpack import matched
 
 PROGRAM = Path(__file__).with_name("programs") / "litert_program.py"
-USES = ("plain", "resized_after_an_error", "one_for_each_request", "signatures", "delegated", "compiled")
+USES = (
+    "plain",
+    "resized_after_an_error",
+    "one_for_each_request",
+    "shared_by_threads",
+    "signatures",
+    "delegated",
+    "compiled",
+)
 MIXED = [
     ("small", "CONV_2D", "XNNPACK"),
     ("folded", "RELU", "XNNPACK"),
@@ -79,6 +87,7 @@ def test_every_inference_is_counted_under_its_model(captured):
         "refused.tflite": 12,
         "compiled.tflite": 6,
         "no npu.tflite": 6,
+        "shared.tflite": json.loads(captured.done.stdout)["seconds"]["shared runs"],
     }
     assert len(captured.summary["networks"]) == len(counts)
     assert {each["runtime"] for each in captured.summary["networks"]} == {"litert"}

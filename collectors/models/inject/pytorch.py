@@ -21,10 +21,12 @@ _UNTIMED: list[Call] = []  # told by its identity, and never added to
 class _Thread(threading.local):
     # None outside an inference. Inside one whose layers are timed, the calls that have ended.
     calls: list[Call] | None = None
+    is_new = False  # whether the model is, so that nothing is known of its layers' devices
 
 
 def attach(torch: Any) -> None:
     original, thread, models = torch.nn.Module.__call__, _Thread(), Models(torch)
+    only_dispatches = getattr(original, "__code__", attach.__code__).co_names == ("_compiled_call_impl", "_call_impl")
     guard = Guard("--models could not follow a module of PyTorch")
     is_being_traced = _tracing_test(torch)
     is_dynamo_tracing = _dynamo_test(torch)
@@ -34,6 +36,9 @@ def attach(torch: Any) -> None:
     @unseen
     def call(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if is_dynamo_tracing() or (calls := thread.calls) is _UNTIMED:
+            # Nearly all calls come here. Doing the original's little work saves a frame, which is most of the cost.
+            if only_dispatches and module._compiled_call_impl is None:
+                return module._call_impl(*arguments, **keywords)
             return original(module, *arguments, **keywords)
         # Inside a compiled function, dynamo would compile any Python of ours as well.
         if (compiler := swap_compiler(None)) is not None:
@@ -41,16 +46,17 @@ def attach(torch: Any) -> None:
             return original(module, *arguments, **keywords)
 
         if calls is not None:
+            if len(calls) > MOST_CALLS:
+                return original(module, *arguments, **keywords)
             try:
-                if len(calls) > MOST_CALLS or compilation_of(module):
+                if compilation_of(module):
                     thread.calls = _UNTIMED
                 start_ns = now_ns()
                 result = original(module, *arguments, **keywords)
                 end_ns = now_ns()
             finally:
                 thread.calls = calls
-            if len(calls) <= MOST_CALLS:
-                calls.append((module, start_ns, end_ns, models.device_among(arguments)))
+            calls.append((module, start_ns, end_ns, models.device_among(arguments) if thread.is_new else None))
             return result
 
         known = None
@@ -62,7 +68,9 @@ def attach(torch: Any) -> None:
                 raise
             is_followed = False
         is_timed = is_followed and (known is None or known.network.wants_layers())
-        calls = [] if is_timed and not compilation_of(module) else _UNTIMED
+        calls = _UNTIMED
+        if is_timed and not compilation_of(module):
+            calls, thread.is_new = [], known is None
         try:
             thread.calls = calls
             start_ns = now_ns()
@@ -72,7 +80,7 @@ def attach(torch: Any) -> None:
             thread.calls = None
         if is_timed:
             with guard:
-                models.report(module, arguments, start_ns, end_ns, calls, is_new=known is None)
+                models.report(module, arguments, start_ns, end_ns, calls, known)
         elif known is not None:
             known.network.inference(start_ns, end_ns)
         return result

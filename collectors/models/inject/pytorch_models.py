@@ -12,7 +12,7 @@ from .networks import Layer, Network
 MOST_CALLS = 50_000  # of modules in one inference, for its layers to be timed
 _MOST_NETWORKS = 256  # beyond them, each class is one network without layers
 
-Call = Tuple[Any, int, int, Any]  # a module, a start, an end, and the device of its input
+Call = Tuple[Any, int, int, Any]  # a module, a start, an end, and in a first inference its input's device
 
 
 def compilation_of(module: Any) -> str:
@@ -52,10 +52,18 @@ class _Architecture:
 
 
 class Known(NamedTuple):
+    """A module that has been called. It keeps none of the program's objects alive."""
+
     network: Network
-    module: weakref.ref[Any]  # which forgets this as it dies
+    architecture: _Architecture | None  # None for one whose layers are not timed
+    parts: dict[int, tuple[str, weakref.ref[Any]]]  # by the id of each module in it, and its own
     weight: Callable[[], Any] | None  # its first, which shows when the model is moved or converted
     form: object  # what can change and is quick to check
+
+    def names_of(self, calls: Iterable[Call]) -> list[str | None]:
+        """None for a module that is no part of it."""
+        parts = ((self.parts.get(id(call[0])), call[0]) for call in calls)
+        return [part[0] if part and part[1]() is module else None for part, module in parts]
 
 
 class Models:
@@ -83,47 +91,57 @@ class Models:
         return is_compiled, tensor.device, tensor.dtype
 
     def report(
-        self, module: Any, arguments: Sequence[Any], start_ns: int, end_ns: int, calls: Sequence[Call], is_new: bool
+        self,
+        module: Any,
+        arguments: Sequence[Any],
+        start_ns: int,
+        end_ns: int,
+        calls: Sequence[Call],
+        was: Known | None,
     ) -> None:
-        """An inference whose calls were timed. Only now does a lazy module have its weights."""
+        """An inference whose calls were timed. `was` is what was known before it."""
         if type(module).__module__.startswith("torch.ao.quantization."):  # an observer, as a model is being quantized
             return
-        # What reparametrizes a layer's weights is a part of that layer.
-        parts = [(name, each) for name, each in module.named_modules() if "parametrizations" not in name.split(".")]
+        known = was
+        if known is None or None in (names := known.names_of(calls)):  # a stranger may have taken a layer's place
+            known = self._learn(module, arguments)
+            names = known.names_of(calls)
+        network = known.network
+        network.inference(start_ns, end_ns)
+        if len(calls) > MOST_CALLS:
+            network.remark(f"Layers are not timed in an inference that calls over {MOST_CALLS:,} modules.")
+        elif known.architecture and (was or network.wants_layers()):
+            network.layer_runs(start_ns, end_ns, known.architecture.runs(_leaves(calls, names)))
+
+    def _learn(self, module: Any, arguments: Sequence[Any]) -> Known:
+        """After a call, since only then does a lazy module have its weights."""
+        parts = list(module.named_modules())
         weights = [weight for _, each in parts for weight in _weights(each)]
         devices = [weight.device for weight in weights] or [self.device_among(arguments)]
         device = next((each.type for each in devices if each and each.type != "cpu"), "cpu")
-        shape = tuple((name, _type_of(each)) for name, each in parts), tuple(map(_shape_of, weights))
-        title = _type_of(module) + (f" ({compilation})" if (compilation := compilation_of(module)) else "")
-        architecture, has_layers = self._architecture(title, device, hash(shape))
-        network = architecture.network
-        self._remember(module, network, arguments)
+        shape = hash((tuple((name, _type_of(each)) for name, each in parts), tuple(map(_shape_of, weights))))
+        compilation = compilation_of(module)
+        title = _type_of(module) + f" ({compilation})" * bool(compilation)
 
-        network.inference(start_ns, end_ns)
-        if compilation:
-            network.remark("It has no layers, since a compiled model no longer calls its modules.")
-        elif len(calls) > MOST_CALLS:
-            network.remark(f"Layers are not timed in an inference that calls over {MOST_CALLS:,} modules.")
-        elif has_layers and (not is_new or network.wants_layers()):
-            names = {id(each): name for name, each in parts if name}
-            network.layer_runs(start_ns, end_ns, architecture.runs(_leaves(calls, names)))
-
-    def _architecture(self, name: str, device: str, shape: int) -> tuple[_Architecture, bool]:
-        has_room = (name, device, shape) in self._architectures or len(self._architectures) < _MOST_NETWORKS
-        if (key := (name, device, shape if has_room else None)) not in self._architectures:
-            network = Network("pytorch", name, device)
+        has_room = (title, device, shape) in self._architectures or len(self._architectures) < _MOST_NETWORKS
+        if (key := (title, device, shape if has_room else None)) not in self._architectures:
+            network = Network("pytorch", title, device)
+            if compilation:
+                network.remark("It has no layers, since a compiled model no longer calls its modules.")
             if not has_room:
-                network.remark(
-                    f"These are all further models of this class, after the first {_MOST_NETWORKS} networks."
-                )
+                network.remark(f"These are all further models of this class, after {_MOST_NETWORKS} networks.")
             self._architectures.setdefault(key, _Architecture(network))
-        return self._architectures[key], has_room
 
-    def _remember(self, module: Any, network: Network, arguments: Sequence[Any]) -> None:
-        key, known = id(module), self._known
+        own_id, all_known, architecture = id(module), self._known, self._architectures[key]
+        # What reparametrizes a layer's weights is a part of that layer, and so has no name.
+        by_id = {
+            id(each): (name * ("parametrizations" not in name.split(".")), weakref.ref(each)) for name, each in parts
+        }
+        by_id[own_id] = "", weakref.ref(module, lambda _: all_known.pop(own_id, None))
         weight = _first_weight(module)
-        reference = weakref.ref(module, lambda _: known.pop(key, None))
-        known[key] = Known(network, reference, weight, self._form(module, weight, arguments))
+        form = self._form(module, weight, arguments)
+        all_known[own_id] = Known(architecture.network, architecture if has_room else None, by_id, weight, form)
+        return all_known[own_id]
 
 
 def _first_weight(module: Any) -> Callable[[], Any] | None:
@@ -146,11 +164,11 @@ def _finder(owner: weakref.ref[Any], table: str, name: str) -> Callable[[], Any]
     return weight
 
 
-def _leaves(calls: Iterable[Call], names: dict[int, str]) -> Iterable[tuple[str, Call]]:
+def _leaves(calls: Iterable[Call], names: Iterable[str | None]) -> Iterable[tuple[str, Call]]:
     """Those of the model's own modules that called no other. Calls are in the order of their ends."""
     last_start_ns = -1
-    for call in calls:
-        if (name := names.get(id(call[0]))) is not None:
+    for name, call in zip(names, calls):
+        if name:
             if last_start_ns < call[1]:
                 yield name, call
             last_start_ns = call[1]

@@ -1,5 +1,6 @@
 """Uses LiteRT in many ways, and prints its results and what its own clock saw."""
 
+import contextlib
 import hashlib
 import json
 import sys
@@ -56,6 +57,20 @@ def one_for_each_request():
     content = built(main=lambda graph: graph.convolve("only", 3, 8))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: run("requests", Interpreter(model_content=content), 2), range(30)))
+
+
+def shared_by_threads():
+    """LiteRT refuses whichever thread comes second."""
+    interpreter = Interpreter(saved("shared.tflite", main=lambda graph: graph.normalize("a").convolve("b", 3, 8)))
+    interpreter.allocate_tensors()
+
+    def has_run(_):
+        with contextlib.suppress(RuntimeError):
+            return interpreter.invoke() is None
+        return False
+
+    with ThreadPoolExecutor(3) as pool:
+        seconds["shared runs"] = sum(pool.map(has_run, range(300)))
 
 
 def signatures():

@@ -46,7 +46,9 @@ def _created(module: Any, native: Any, *arguments: Any, hardware_accel: int = 0,
     source, package = source_of(path_or_bytes), os.path.dirname(module.__file__)
     keys = [native.GetSignatureByIndex(index)["key"] for index in range(native.GetNumSignatures())]
     # Whatever goes wrong from here on costs only the layers.
-    _followed[native] = _Followed(Model(source, [], asked_for), 0, [], dict(zip(keys, range(len(keys)))), package)
+    _followed[native] = _Followed(
+        Model(source, [], _tensor_name, asked_for), 0, [], dict(zip(keys, range(len(keys)))), package
+    )
     try:
         twin = _twin(module, path_or_bytes)
         taken = {each.interpreter for each in list(_followed.values())}
@@ -56,7 +58,7 @@ def _created(module: Any, native: Any, *arguments: Any, hardware_accel: int = 0,
         return
     has_signatures = bool(twin.GetSignatureDefs())
     signatures = {key: twin.GetSubgraphIndexFromSignature(key) if has_signatures else 0 for key in keys}
-    model = Model(source, subgraphs, asked_for)
+    model = Model(source, subgraphs, _tensor_name, asked_for)
     # XNNPACK times its own operators only if it knew of a profiler when it was applied, which is past.
     model.prepare_timing(package, interpreter, looks_inside=False)
     _followed[native] = _Followed(model, interpreter, subgraphs, signatures, package)
@@ -81,9 +83,9 @@ def _before_run_by_name(compiled: Any, signature_key: str, *buffers: object, **n
 
 def _begin(followed: _Followed, key: str) -> After:
     label = key if len(followed.signatures) > 1 else ""
-    return followed.model.begin(followed.signatures[key], label, functools.partial(_tensor_name, followed))
+    return followed.model.begin(followed.signatures[key], label, followed)
 
 
-def _tensor_name(followed: _Followed, tensor: int, subgraph: int) -> str:
+def _tensor_name(followed: _Followed, subgraph: int, tensor: int) -> str:
     """Not the twin's, since compiling for an NPU makes another graph."""
     return library_in(followed.package).tensor_name(ctypes.addressof(followed.subgraphs[subgraph].context), tensor)

@@ -24,7 +24,7 @@ def follow(module: Any) -> None:
 
 
 def _created(native: Any, model: Any, *settings: object) -> None:
-    _models[native] = Model(source_of(model), subgraphs_of(native))
+    _models[native] = Model(source_of(model), subgraphs_of(native), _tensor_name)
 
 
 def _before_init(package: str, interpreter: Any, /, *arguments: object, **keywords: object) -> After:
@@ -40,21 +40,19 @@ def _before_init(package: str, interpreter: Any, /, *arguments: object, **keywor
 
 
 def _before_invoke(interpreter: Any) -> After | None:
-    return _begin(interpreter, 0, "")
+    model = _models.get(interpreter._interpreter)
+    return model.begin(0, "", interpreter) if model else None
 
 
 def _before_signature(runner: Any, /, **inputs: object) -> After | None:
-    return _begin(runner._interpreter, runner._subgraph_index, runner._signature_key)
-
-
-def _begin(interpreter: Any, index: int, signature: str) -> After | None:
+    interpreter = runner._interpreter
     if (model := _models.get(interpreter._interpreter)) is None:
         return None
-    label = signature if signature and len(interpreter._signature_defs) > 1 else ""
-    return model.begin(index, label, functools.partial(_tensor_name, interpreter))
+    label = runner._signature_key if len(interpreter._signature_defs) > 1 else ""
+    return model.begin(runner._subgraph_index, label, interpreter, allocates=True)
 
 
-def _tensor_name(interpreter: Any, tensor: int, subgraph: int) -> str:
+def _tensor_name(interpreter: Any, subgraph: int, tensor: int) -> str:
     try:
         return str(interpreter._interpreter.TensorName(tensor, subgraph))
     except TypeError:  # older versions name only the tensors of the first subgraph

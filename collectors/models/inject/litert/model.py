@@ -18,6 +18,8 @@ from .profiler import WHOLE, Event, Profiler, library_in
 
 _BYTES_COMPARED = 4096  # of a model that has no file, to tell it from others of its size
 
+TensorName = Callable[[Any, int, int], str]  # of the owner that `Model.begin` is given, a subgraph and a tensor
+
 # Interpreters that run one model in one way are one network, since a program may make a new one for each request.
 _known: dict[object, Layers] = {}
 
@@ -48,16 +50,25 @@ def after_creation(binding: Any, name: str, follow: Callable[..., None]) -> None
     setattr(binding, name, functools.update_wrapper(unseen(created), create))
 
 
+class _Described(NamedTuple):
+    plan: tuple[int, ...]
+    layers: Layers
+    after_untimed: After
+
+
 class Model:
     """It must hold no reference to the native interpreter, since LiteRT refuses to run one that has any to spare."""
 
-    def __init__(self, source: Source, subgraphs: Sequence[Subgraph], asked_for: str = "CPU") -> None:
+    def __init__(
+        self, source: Source, subgraphs: Sequence[Subgraph], tensor_name: TensorName, asked_for: str = "CPU"
+    ) -> None:
+        self._tensor_name = tensor_name
         self.asked_for = asked_for
         self.remark = ""  # why it has no layers, or no times for them
         self._source = source
         self._subgraphs = subgraphs
         self._profilers: list[Profiler] = []
-        self._described: dict[int, tuple[tuple[int, ...], Layers]] = {}  # by subgraph: its plan, and its layers
+        self._described: dict[int, _Described] = {}  # by subgraph
 
     def prepare_timing(self, package: str, interpreter: int, looks_inside: bool) -> None:
         try:
@@ -68,50 +79,54 @@ class Model:
         except Unavailable as reason:
             self.remark = f"Its operators are not timed: {reason}."
 
-    def begin(self, index: int, signature: str, tensor_name: Callable[[int, int], str]) -> After:
+    def begin(self, index: int, signature: str, owner: Any, allocates: bool = False) -> After:
         """Before a run of this subgraph. `signature` names it, where the model has several."""
-        _, layers = self._described.get(index) or (None, None)
-        if layers is not None and not layers.network.wants_layers():
-            return functools.partial(_count, layers.network)
+        described = self._described.get(index)
         profiler = self._profilers[index] if index < len(self._profilers) else None
+        is_timed = described is None or described.layers.network.wants_layers()
         if profiler:
-            profiler.start()
+            profiler.enter(is_timed, allocates)
+        if described and not is_timed:
+            return described.after_untimed
 
         def after(start_ns: int, end_ns: int, has_returned: bool) -> None:
             events = self._stop(profiler) if profiler else []
             if not has_returned:
                 return
             # Only now is the plan certain, as a signature's first run is what applies the default delegate.
-            now = self._layers(index, signature, tensor_name)
+            now = self._layers(index, signature, owner, profiler)
             now.network.inference(start_ns, end_ns)
             if self.remark:
                 now.network.remark(self.remark)
-            if layers is not None or now.network.wants_layers():
+            if described or now.network.wants_layers():
                 now.network.layer_runs(start_ns, end_ns, _runs(now, events, start_ns, end_ns))
 
         return after
 
     def _stop(self, profiler: Profiler) -> list[Event]:
         try:
-            return profiler.stop()
+            return profiler.leave(True)
         except Unavailable as reason:
             self._profilers, self.remark = [], f"Its operators are not timed: {reason}."
             return []
 
-    def _layers(self, index: int, signature: str, tensor_name: Callable[[int, int], str]) -> Layers:
+    def _layers(self, index: int, signature: str, owner: Any, profiler: Profiler | None) -> Layers:
         subgraph = self._subgraphs[index] if index < len(self._subgraphs) else None
         plan = subgraph.plan() if subgraph else ()
-        if index not in self._described or self._described[index][0] != plan:
+        if index not in self._described or self._described[index].plan != plan:
             steps = subgraph.steps() if subgraph else ()
             if (key := (self._source.identity, index, self.asked_for, hash(steps))) not in _known:
                 name = self._source.name + f" ({signature})" * bool(signature)
                 network = Network("litert", name, self.asked_for)
-                _known.setdefault(key, Layers(network, steps, lambda tensor: tensor_name(tensor, index)))
-            self._described[index] = plan, _known[key]
-        return self._described[index][1]
+                _known.setdefault(key, Layers(network, steps, functools.partial(self._tensor_name, owner, index)))
+            count = functools.partial(_count, _known[key].network, profiler)
+            self._described[index] = _Described(plan, _known[key], count)
+        return self._described[index].layers
 
 
-def _count(network: Network, start_ns: int, end_ns: int, has_returned: bool) -> None:
+def _count(network: Network, profiler: Profiler | None, start_ns: int, end_ns: int, has_returned: bool) -> None:
+    if profiler:
+        profiler.leave(False)
     if has_returned:
         network.inference(start_ns, end_ns)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from _thread import get_ident
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import NamedTuple
 
@@ -92,31 +93,45 @@ class Profiler:
         """With `looks_inside`, delegates are told of a profiler. XNNPACK then times each of its own operators."""
         self._library = library
         self._most_events = _EVENTS_FOR_A_TENSOR * subgraph.context.tensors_size + _OTHER_EVENTS
-        self._slots = [profiler_slot(interpreter, subgraph.context.impl, index)]
-        self._resting: list[int | None] = [None]
+        self._of_subgraph = profiler_slot(interpreter, subgraph.context.impl, index)
+        # Delegates find the profiler in the context. Without `looks_inside` this is a word that nobody reads.
+        self._of_delegates = c_void_p()
         if looks_inside and not subgraph.context.profiler:
-            self._slots.append(c_void_p.from_buffer(subgraph.context, type(subgraph.context).profiler.offset))
-            self._resting.append(library.idle.value)
-        self._running: c_void_p | None = None
-        self._rest()
+            self._of_delegates = c_void_p.from_buffer(subgraph.context, type(subgraph.context).profiler.offset)
+        self._native: c_void_p | None = None
+        self._is_lent = False
+        self._threads: set[int] = set()  # LiteRT refuses a second one, but only after our hook has run
+        self._take_back()
 
-    def start(self) -> None:
-        self.stop()  # a signal's exception may have come between the last start and its stop
-        self._running = self._library.create(self._most_events)
-        self._library.call("LiteRtStartProfiler", self._running)
-        for slot in self._slots:
-            slot.value = self._running.value
+    def __del__(self) -> None:
+        if getattr(self, "_native", None) and not self._is_lent:  # one that is lent goes with the subgraph
+            self._library.call("LiteRtDestroyProfiler", self._native)
 
-    def stop(self) -> list[Event]:
-        if self._running is None:
-            return []
-        self._rest()
-        profiler, self._running = self._running, None
+    def enter(self, is_timed: bool, allocates: bool) -> None:
+        """Before each run."""
+        self._threads.add(get_ident())
+        if len(self._threads) > 1:
+            return
+        if is_timed:
+            self._native = self._native or self._library.create(self._most_events)
+            self._library.call("LiteRtResetProfiler", self._native)
+            self._library.call("LiteRtStartProfiler", self._native)
+            self._is_lent = True
+            self._of_subgraph.value = self._of_delegates.value = self._native.value
+        elif not allocates:
+            self._of_delegates.value = None  # which spares XNNPACK from listing its times
+
+    def leave(self, is_timed: bool) -> list[Event]:
+        """After each run, with its events."""
+        is_alone, was_lent = len(self._threads) == 1, self._is_lent
+        if is_alone:
+            self._take_back()
         try:
-            return self._library.events(profiler)
+            return self._library.events(self._native) if is_timed and is_alone and was_lent and self._native else []
         finally:
-            self._library.call("LiteRtDestroyProfiler", profiler)
+            self._threads.discard(get_ident())
 
-    def _rest(self) -> None:
-        for slot, value in zip(self._slots, self._resting):
-            slot.value = value
+    def _take_back(self) -> None:
+        """XNNPACK may be applied again at any allocation, and must then find some profiler to keep times at all."""
+        self._of_subgraph.value, self._of_delegates.value = None, self._library.idle.value
+        self._is_lent = False
