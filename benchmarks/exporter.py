@@ -25,27 +25,24 @@ for n in range({CALLS}):
 """
 
 
-def scrape() -> bytes:
-    """With gzip, as Prometheus asks."""
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", PORT)) as connection:
-        connection.request("GET", "/metrics", headers={"Accept-Encoding": "gzip"})
-        return gzip.decompress(connection.getresponse().read())
-
-
 def scrape_ms(server: psutil.Process, scrapes: int, pause_s: float) -> float:
-    """The pause is long enough for pyagent to make each page anew. Its polling meanwhile is included."""
-    before = cpu_ns(server)
-    for _ in range(scrapes):
-        time.sleep(pause_s)
-        scrape()
-    return (cpu_ns(server) - before) / scrapes / 1e6
+    """With gzip and on one connection, as Prometheus asks.
+
+    The pause is long enough for pyagent to make each page anew. Its polling meanwhile is included.
+    """
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", PORT)) as connection:
+        for scrape in range(scrapes + 1):
+            connection.request("GET", "/metrics", headers={"Accept-Encoding": "gzip"})
+            assert b"56.312" in gzip.decompress(connection.getresponse().read())  # the GPU's temperature
+            time.sleep(pause_s)
+            if scrape == 0:
+                before = cpu_ns(server)
+        return (cpu_ns(server) - before) / scrapes / 1e6
 
 
 def costs(name: str, server: psutil.Process) -> dict[str, float]:
-    idle = share_of_a_core(server, 2, 10)
-    assert b"56.312" in scrape()  # the GPU's temperature
     return {
-        f"{name}, never scraped (% of a core)": idle,
+        f"{name}, never scraped (% of a core)": share_of_a_core(server, 2, 10),
         f"{name}, one scrape (CPU ms)": scrape_ms(server, SCRAPES, 0.08),
         f"{name}, memory (PSS, MB)": pss_mb(server),
     }

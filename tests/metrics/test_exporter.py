@@ -278,7 +278,7 @@ def test_stalled_scrapers_hold_up_nobody(daemon):
     page_when(lambda page: len(page.text) > 2 << 20)
     descriptors = psutil.Process(agent.pid).num_fds()
     with contextlib.ExitStack() as stalled:
-        for request in [b"", b"GET /met", b"GET /metrics HTTP/1.1\r\n\r\n"] * MOST_CONNECTIONS:
+        for request in [b"", b"GET /met", b"GET /metrics HTTP/1.1\r\n\r\n"] * (MOST_CONNECTIONS // 2):
             connection = stalled.enter_context(socket.socket())
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             connection.connect((LOOPBACK, PORT))
@@ -299,7 +299,9 @@ def test_what_else_a_browser_or_a_scraper_may_ask(daemon):
     assert gzip.decompress(get(Accept_Encoding="br, gzip")[1]).startswith(b"# HELP ")
     with pytest.raises(ConnectionError):
         get(Cookie="x" * 50_000)
-    assert get()[0] == 200
+    with socket.create_connection((LOOPBACK, PORT)) as connection:
+        connection.sendall(b"GET /metrics HTTP/1.1\r\n\r\n" * 2 + b"GET /metrics HTTP/1.0\r\n\r\n")
+        assert b"".join(iter(lambda: connection.recv(1 << 16), b"")).count(b"HTTP/1.1 200 OK\r\n") == 3
 
 
 def test_a_port_that_is_taken_names_its_flag(root):

@@ -191,6 +191,17 @@ def test_a_driver_that_loads_later_is_found_and_the_totals_go_on(monkeypatch):
     with_sensors(steps)
 
 
+def test_a_sensor_whose_read_wakes_its_device_is_not_read():
+    async def steps(followed, total_when):
+        assert [each.counter.name for each in followed.snapshot().totals if each.counter.accelerator] == ["npu_awake"]
+
+    boards.lay_out("stm32mp25")
+    reads = Reads("board/sys/kernel/debug/gc/load", "board/sys/kernel/debug/gc/clk")
+    with_sensors(steps)
+    assert not reads.since_last_asked()
+    reads.close()
+
+
 def test_sensors_over_the_limit_are_counted():
     async def steps(followed, total_when):
         snapshot = followed.snapshot()
