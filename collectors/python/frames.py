@@ -86,10 +86,16 @@ class Walker:
                 if is_whole:
                     return stack if stack.functions else None
                 doubtful, times = stack.functions, 1 + times * (doubtful == stack.functions)
-                if times == _SAME_IF_DAMAGED and self._current(thread) == current:
+                if times == _SAME_IF_DAMAGED and self._stays_in(thread, address):
                     return stack if stack.functions else None
         self.read_ns = now_ns()
         return Stack((UNREADABLE,), 0)
+
+    def _stays_in(self, thread: ThreadState, frame: int) -> bool:
+        try:
+            return self._running_frame(thread, self._current(thread)) == frame
+        except Unreadable:
+            return False
 
     def _current(self, thread: ThreadState) -> int:
         try:

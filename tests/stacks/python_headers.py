@@ -1,6 +1,6 @@
 """Works out a `Layout` by compiling against CPython's own headers, for this machine or for Arm.
 
-python tests/stacks/python_headers.py PREFIX...    prints the rows of collectors/python/layouts.py
+python tests/stacks/python_headers.py PYTHON...    prints the offsets for collectors/python/layouts.py
 """
 
 import re
