@@ -85,8 +85,11 @@ class Cpus:
         self._running: dict[int, Seen] = {}  # by ring
         self._tracepoint = _SchedSwitch(run.switch_format, run.sampling.off_cpu) if run.switch_format else None
 
-    def threads(self, due_ns: int, wanted: Container[int]) -> list[Seen]:
-        """Those that run, and those that have been put off their CPU since `due_ns`, as one is to make room for us."""
+    def threads(self, due_ns: int, known: Container[int]) -> list[Seen]:
+        """Those that run, and those that have been put off their CPU since `due_ns`, as one is to make room for us.
+
+        Of a process that is not `known`, one that went to sleep is given too: it is only to be looked into.
+        """
         left, running, positions = [], self._running, self._positions
         with self._lock:
             for place, ring in enumerate(self._rings):
@@ -98,7 +101,7 @@ class Cpus:
                     running.pop(place, None)
                 else:
                     running[place] = following
-                if seen[2] > due_ns and seen[0] in wanted and (_was_preempted(records, at) or is_runnable(*seen[:2])):
+                if seen[2] > due_ns and (_was_preempted(records, at) or seen[0] not in known or is_runnable(*seen[:2])):
                     before = self._read(records, at)[0] if (at := _last_start(records, at)) >= 0 else seen
                     left.append((*seen[:3], before[3] * (before[1] == seen[1])))
         return [*{seen[1]: seen for seen in (*left, *running.values())}.values()] if left else [*running.values()]
