@@ -35,6 +35,20 @@ for _ in range(2):
 print("RESULT", (time.process_time() - began) / int(runs), 0)
 print("SEEN", *resident, session.end_profiling())
 """
+# Two processes differ by several percent on a shared machine, so this one takes turns with and without the hook.
+TURNS = (
+    PROGRAM.partition("began, ")[0]
+    + """
+def cpu_s(method):
+    began = time.process_time()
+    method(session, None, feed)
+    return time.process_time() - began
+hooked = type(session).run
+first_s = sum(cpu_s(hooked) for _ in range(40))
+bare_s, hooked_s = np.mean([(cpu_s(hooked.__wrapped__), cpu_s(hooked)) for _ in range(int(runs))], axis=0)
+print("SEEN", first_s - 40 * hooked_s, hooked_s - bare_s)
+"""
+)
 
 
 def fetch_minilm() -> None:
@@ -62,6 +76,7 @@ def _compare(label: str, model: object) -> dict[str, float]:
     plain = profile("pyagent", [*work, RUNS])
     ours = profile("pyagent", [*work, RUNS], flags=["--models"])
     (network,) = report()["networks"]
+    once_s, each_s = map(float, _seen(profile("pyagent", [PYTHON, "-c", TURNS, model, 300], flags=["--models"]).output))
     own = profile("pyagent", [*work, OWN_RUNS, "own"])
     (_, plain_bytes), (half_bytes, end_bytes) = (map(int, _seen(each.output)) for each in (plain, ours))
     own_half_bytes, own_end_bytes, path = _seen(own.output)
@@ -71,6 +86,8 @@ def _compare(label: str, model: object) -> dict[str, float]:
     return {
         f"{label}, a run in a plain capture (ms)": 1e3 * plain.work_s,
         f"{label}, slowdown with --models (%)": 100 * (ours.work_s / plain.work_s - 1),
+        f"{label}, CPU for timing layers, once (ms)": 1e3 * once_s,
+        f"{label}, CPU for timing each run (µs)": 1e6 * each_s,
         f"{label}, slowdown with its own profiler (%)": 100 * (own.work_s / plain.work_s - 1),
         f"{label}, memory added by --models (MB)": (end_bytes - plain_bytes) / 1e6,
         f"{label}, of that in the second 1,000 runs (MB)": (end_bytes - half_bytes) / 1e6,

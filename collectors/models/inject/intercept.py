@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Callable, Optional
 
 from . import unseen
-from .networks import now_ns
+from .networks import is_recording, now_ns
 from .sheets import annotate, warn
 
 After = Callable[[int, int, bool], None]  # it gets the call's start and end, and whether the call returned
@@ -49,7 +49,7 @@ def intercept(owner: Any, name: str, before: Before, is_always: bool = False) ->
     """
     original = getattr(owner, name)
     guard = Guard(f"--models could not follow {getattr(owner, '__name__', owner)}.{name}")
-    is_recording, is_finalizing = annotate._is_recording, annotate._is_finalizing
+    is_finalizing = annotate._is_finalizing
 
     def method(*arguments: Any, **keywords: Any) -> Any:
         after = None

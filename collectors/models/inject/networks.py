@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from os import getpid
 from typing import Callable, NamedTuple
 
 from .sheets import annotate
@@ -11,6 +12,7 @@ from .sheets import annotate
 now_ns: Callable[[], int] = annotate._now_ns  # the clock of all times here: CLOCK_MONOTONIC_RAW
 
 MOST_LAYERS = 1 << 16
+_LOOK_LATER_NS = 950_000_000  # than regions do. After an inference has emptied the caches, a look for agents is costly
 # With these, a line is far shorter than what the agent reads at a time.
 _RUNS_ON_A_LINE, _MOST_INPUTS, _MOST_REMARKS = 500, 1000, 16
 
@@ -24,6 +26,9 @@ class Layer(NamedTuple):
 
 def is_recording() -> bool:
     """Whether a capture wants to hear. If not, a hook should do no work."""
+    link = annotate._link
+    if link and not link.is_stuck and now_ns() < annotate._next_look_ns + _LOOK_LATER_NS and getpid() == annotate._pid:
+        return True
     return bool(annotate._is_recording())
 
 
@@ -92,9 +97,9 @@ class Network:
             self._is_heard()
 
     def _is_heard(self) -> bool:
-        if not annotate._is_recording():
+        if not is_recording():
             return False
-        if self._agents_then is not (agents := annotate._agents):  # which is replaced 20 times a second
+        if self._agents_then is not (agents := annotate._agents):  # which is replaced at each look
             audience = annotate._pid, {each.beacon for each in agents.values()}
             if audience != self._told:
                 for line in self._description():
