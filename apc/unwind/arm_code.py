@@ -11,7 +11,7 @@ from pyagent.apc.unwind.rules import ARM, UNKNOWN, Kind, Rule
 from pyagent.wire.data.packed import signed
 
 _SP, _LR, _PC = 13, 14, 15
-_MOST_INSTRUCTIONS = 3000
+_MOST_INSTRUCTIONS, _MOST_KNOWN = 3000, 1 << 15
 _WORDS_TO_TELL_BY = 64
 
 
@@ -26,13 +26,27 @@ class _Value(NamedTuple):
 class _Path:
     """One way through the code. Other registers than those in `values` are not followed."""
 
-    def __init__(self, at: int, values: dict[int, _Value | None], pushed: dict[_Value, _Value | None]) -> None:
+    def __init__(
+        self,
+        at: int,
+        values: dict[int, _Value | None],
+        pushed: dict[_Value, _Value | None],
+        trail: list[tuple[int, bool]],
+    ) -> None:
         self.at = at
         self.values = values
         self.pushed = pushed
+        self.trail = trail  # where it still had its first frame, and whether LR was still intact there
         self.conditional_until = 0  # the last address that an IT instruction can govern
         self.has_ended = False
         self.forks: list[_Path] = []
+
+    @property
+    def has_first_frame(self) -> bool:
+        values = self.values
+        if values[_SP] != (_SP, 0, False) or values[_LR] not in (None, (_LR, 0, False)):
+            return False
+        return not any(value and value.register == _SP for value in map(values.get, ARM.frame_pointers))
 
     def add(self, target: int, source: int, amount: int) -> None:
         if target in self.values:
@@ -68,7 +82,7 @@ class _Path:
 
     def branch(self, target: int, is_conditional: bool) -> None:
         if is_conditional:
-            self.forks.append(_Path(target, dict(self.values), dict(self.pushed)))
+            self.forks.append(_Path(target, dict(self.values), dict(self.pushed), list(self.trail)))
         else:
             self.at = target
 
@@ -105,21 +119,43 @@ def looks_like_thumb(read: Callable[[int, int], bytes], offset: int) -> bool:
     return bool(offset & 2) or not is_arm
 
 
-def rule_from_code(read: Callable[[int, int], bytes], offset: int, is_thumb: bool, after_call: bool) -> Rule:
-    values: dict[int, _Value | None] = {each: _Value(each, 0) for each in (_SP, _LR, *ARM.frame_pointers)}
-    paths = [_Path(offset, values | {_PC: None} | ({_LR: None} if after_call else {}), {})]
-    seen: set[int] = set()
-    while paths:
-        path = paths.pop()
-        while not path.has_ended and path.at not in seen and len(seen) < _MOST_INSTRUCTIONS:
+class CodeReader:
+    """Every address that a way passes with its frame unchanged has the same rule, so each function is read about once."""
+
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self._read = read
+        self._known: dict[int, Rule] = {}
+
+    def rule_at(self, offset: int, is_thumb: bool, after_call: bool) -> Rule:
+        values: dict[int, _Value | None] = {each: _Value(each, 0) for each in (_SP, _LR, *ARM.frame_pointers)}
+        paths = [_Path(offset, values | {_PC: None} | ({_LR: None} if after_call else {}), {}, [])]
+        seen: set[int] = set()
+        while paths:
+            path = paths.pop()
+            if rule := self._follow(path, is_thumb, seen):
+                self._remember(path, rule)
+                return rule
+            paths += path.forks
+        return UNKNOWN
+
+    def _follow(self, path: _Path, is_thumb: bool, seen: set[int]) -> Rule | None:
+        while not path.has_ended:
+            if path.at in seen or len(seen) >= _MOST_INSTRUCTIONS or len(code := self._read(path.at, 4)) < 4:
+                return None
             seen.add(path.at)
-            if len(code := read(path.at, 4)) < 4:
-                break
+            if path.has_first_frame:
+                has_link = path.values[_LR] is not None
+                if (rule := self._known.get(path.at)) and (has_link or rule.return_at is not None):
+                    return rule
+                path.trail.append((path.at, has_link))
             (_step_thumb if is_thumb else _step_arm)(path, int.from_bytes(code, "little"))
-        if path.has_ended and (rule := path.rule()):
-            return rule
-        paths += path.forks
-    return UNKNOWN
+        return path.rule()
+
+    def _remember(self, path: _Path, rule: Rule) -> None:
+        if len(self._known) > _MOST_KNOWN:
+            self._known.clear()
+        if rule.base == _SP:
+            self._known |= {at: rule for at, has_link in path.trail if has_link or rule.return_at is not None}
 
 
 def _step_thumb(path: _Path, code: int) -> None:

@@ -39,7 +39,7 @@ def _link_in_go(rule: Rule) -> int:
     """Its tables do not mention the frame pointer, which it keeps wherever it has a frame."""
     if rule.kind is not Kind.CALL or rule.offset > 8:
         return 0
-    return KNOWN | KEEPS_POINTER | IN_LINK_REGISTER * (rule.return_at is None)
+    return KNOWN | ENDS_CALL | KEEPS_POINTER | IN_LINK_REGISTER * (rule.return_at is None)
 
 
 class _LinkFinder:

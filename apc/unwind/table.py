@@ -4,7 +4,7 @@ import contextlib
 import functools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pyagent.apc.unwind import arm_code, landmarks
@@ -28,6 +28,7 @@ class UnwindTable:
         self.machine = machine
         self._is_c_library = bool(_C_LIBRARY.match(posixpath.basename(path)))
         self._elf = elf
+        self._arm_code = arm_code.CodeReader(self.read)
 
     def read(self, offset: int, size: int) -> bytes:
         try:
@@ -72,19 +73,16 @@ class UnwindTable:
 
     def _shift(self, offset: int) -> int | None:
         """What makes an address of it."""
-        return next((address - start for start, size, address in self._elf.code if 0 <= offset - start < size), None)
-
-    def _frame_sections(self) -> Iterator[FrameSection]:
-        """The second is read only if the first leaves a need."""
-        if self._eh_frame:
-            yield self._eh_frame
-        if self._debug_frame:
-            yield self._debug_frame
+        for start, size, address in self._elf.code:
+            if 0 <= offset - start < size:
+                return address - start
+        return None
 
     def entry_at(self, offset: int) -> Entry | None:
         if (shift := self._shift(offset)) is None:
             return None
-        return next(filter(None, (each.entry_for(offset + shift) for each in self._frame_sections())), None)
+        entry = self._eh_frame and self._eh_frame.entry_for(offset + shift)
+        return entry or (self._debug_frame and self._debug_frame.entry_for(offset + shift))
 
     def range_at(self, offset: int) -> tuple[int, int] | None:
         """Of its function."""
@@ -97,20 +95,19 @@ class UnwindTable:
         )
 
     def starts(self) -> list[int]:
-        tables: list[FrameSection | ExceptionIndex] = [*self._frame_sections(), *filter(None, [self._exidx])]
-        addresses = {address for table in tables for address in table.starts()}
+        tables = (self._eh_frame, self._debug_frame, self._exidx)
+        addresses = {address for table in tables if table for address in table.starts()}
         code = self._elf.code
         return sorted(each - at + start for each in addresses for start, size, at in code if 0 <= each - at < size)
 
-    def rule_at(self, offset: int, is_thumb: bool | None = None) -> Rule:
+    def rule_at(self, offset: int) -> Rule:
         """For a thread that is about to run the instruction there."""
         if rule := landmarks.signal_rule(self.machine, self.read(offset, landmarks.LONGEST_BYTES)):
             return rule
-        if self.machine is ARM and is_thumb is None:
-            is_thumb = arm_code.looks_like_thumb(self.read, offset)
         rule = self._by_dwarf(offset)
         if rule is UNKNOWN and self.machine is ARM:
-            rule = arm_code.rule_from_code(self.read, offset, bool(is_thumb), after_call=False)
+            is_thumb = arm_code.looks_like_thumb(self.read, offset)
+            rule = self._arm_code.rule_at(offset, is_thumb, after_call=False)
         return self._by_exidx(offset) if rule is UNKNOWN else rule
 
     def call_before(self, offset: int) -> landmarks.Call | None:
@@ -136,7 +133,7 @@ class UnwindTable:
             return OUTERMOST
         rule = self._by_exidx(inside)
         if rule is UNKNOWN:
-            rule = arm_code.rule_from_code(self.read, inside + 1, is_thumb, after_call=True)
+            rule = self._arm_code.rule_at(inside + 1, is_thumb, after_call=True)
         return OUTERMOST if rule is UNKNOWN and self._is_callback_of_c_library(offset) else rule
 
     def starts_programs(self, offset: int) -> bool:

@@ -18,7 +18,9 @@ from pyagent.wire.data.words import Words
 from pyagent.wire.notes import CodeFile
 
 _USUAL_DEPTH_LIMIT = 127  # kernel.perf_event_max_stack
-_ROOTS = frozenset({"main", "__libc_start_call_main", "__libc_start_main", "start_thread", "runtime.main", "runtime.goexit.abi0"})
+_ROOTS = frozenset(
+    {"main", "__libc_start_call_main", "__libc_start_main", "start_thread", "runtime.main", "runtime.goexit.abi0"}
+)
 _NEAR_THE_END = 3  # frames, among which a root may be
 
 
