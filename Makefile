@@ -23,12 +23,13 @@ apt_install = missing=$$(for package in $(1); do \
 
 .PHONY: demo test test-programs test-deb test-board lint bench bench-board fuzz deb bundle install armnn prometheus clean
 
-# Arm NN where it can be installed, and otherwise a Python program that needs nothing.
+# ONNX Runtime where it can be installed, and otherwise a Python program that needs nothing.
 demo: install
 	mkdir -p build
-	if $(MAKE) -s armnn && $(MAKE) -C examples/mnist; then program="examples/mnist/mnist 1 80"; \
+	if $(PYTHON) -m venv build/demo && build/demo/bin/pip install -q --only-binary :all: onnx onnxruntime; \
+	then program="build/demo/bin/python examples/predict.py"; \
 	else program="$(BIN)/python examples/regions.py"; fi; \
-	$(SUDO) $(BIN)/pyagent -o build/demo.apc --app $$program
+	$(SUDO) $(BIN)/pyagent -o build/demo.apc --models --app $$program
 	$(BIN)/pyagent report build/demo.apc
 
 # perf and network namespaces need root.
