@@ -31,6 +31,7 @@ class WaitStacks:
         self._taken = self._looked_ns = 0
         self._pause_ns = _FIRST_PAUSE_NS
         self._resume_ns: int | None = None
+        self._is_finished = False
 
     def begin(self) -> None:
         if self._landmarks is None:
@@ -48,7 +49,7 @@ class WaitStacks:
         return note
 
     def regulate(self) -> None:
-        if self._landmarks is None:
+        if self._landmarks is None or self._is_finished:
             return
         time_ns = now_ns()
         if self._resume_ns is not None:
@@ -71,6 +72,6 @@ class WaitStacks:
             recipient.note(note)
 
     async def finish(self) -> None:
-        self._run.on_calls = lambda: None
+        self._run.on_calls, self._is_finished = lambda: None, True
         if self._landmarks is not None:
             await self._landmarks
