@@ -16,6 +16,7 @@ _SYSCALLS = {
     "perf_event_open": (241, 364, 298, 336),
     "process_vm_readv": (270, 376, 310, 347),
     "prctl": (167, 172, 157, 172),
+    "sched_setattr": (274, 380, 314, 351),
     "fsopen": (430,) * 4,
     "fsconfig": (431,) * 4,
     "fsmount": (432,) * 4,
@@ -24,6 +25,7 @@ _libc: Any = ffi.dlopen(None)
 _CLOCK_MONOTONIC = 1
 _CLONE_NEWNET = 0x40000000
 _PR_SET_TIMERSLACK, _PR_SET_CHILD_SUBREAPER = 29, 36
+_SCHED_ATTR, _SHORTEST_SLICE_NS = struct.Struct("=I12xi4xQ16x"), 100_000  # size, niceness, slice
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 1 << 3, struct.Struct("=Q52xi")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -73,9 +75,15 @@ def adopt_orphans() -> None:
 
 
 def wake_punctually() -> None:
-    """The calling thread's sleeps are otherwise up to 50 µs longer, to end together with another's."""
+    """For the calling thread. Its sleeps are otherwise up to 50 µs longer, and it then waits for another's time slice.
+
+    From Linux 6.12 on, a thread that asks for shorter slices goes first. It gets no more CPU time by that.
+    """
     with contextlib.suppress(OSError):
         syscall("prctl", _PR_SET_TIMERSLACK, 1, 0, 0, 0)
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.getpriority(os.PRIO_PROCESS, 0), _SHORTEST_SLICE_NS)
+            syscall("sched_setattr", 0, attributes, 0)
 
 
 def exit_status_of(pidfd: int) -> int | None:
