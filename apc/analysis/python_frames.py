@@ -156,7 +156,9 @@ def _candidates(native: _Native, python: PythonSamples) -> Words:
     rows, distances_ns = _Timeline(pairs.module, pairs.time_ns).around(native.module, native.time_ns, steps)
     in_module = np.where(distances_ns <= _PYTHON_NEAR_NS, frame[rows], NO_FRAME)
     # Any Python function may be in any of the interpreter's own, so there the nearest pair will do.
-    in_module = np.where(native.is_interpreter, np.where(distances_ns[1] <= distances_ns[2], *in_module[1:3]), in_module)
+    in_module = np.where(
+        native.is_interpreter, np.where(distances_ns[1] <= distances_ns[2], *in_module[1:3]), in_module
+    )
     row, distance_ns = _Timeline(pairs.function, pairs.time_ns).nearest(native.function, native.time_ns)
     # A distant pair says nothing if its Python function had by then been left for good, or was yet to be called.
     recurs = (

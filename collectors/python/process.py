@@ -15,7 +15,7 @@ from pyagent.collectors.python.interpreter import (
 from pyagent.collectors.python.memory import Memory
 from pyagent.linux.files import list_folder, read_bytes
 from pyagent.linux.processes import folder_of
-from pyagent.wire.programs.python_stacks import Stack
+from pyagent.wire.programs.python_stacks import UNREADABLE, Stack
 
 _IDS = re.compile(rb"^NSpid:(.*)$", re.MULTILINE)  # in each namespace, the innermost last
 _LISTING_KEEPS_S = 1
@@ -68,6 +68,9 @@ class PythonProcess:
     def _stack_by_states(self, tid: int) -> Stack | None:
         for state in self._states.get(tid, ()):
             if (stack := self.walker.stack(state)) is not None:
+                # A thread that is ending has freed its state, which may still bear its name.
+                if UNREADABLE in stack.functions[-1:] and state not in thread_states(self._memory, self._interpreter):
+                    raise Moved
                 return stack
         return None
 
