@@ -67,7 +67,8 @@ def test_figures_are_as_they_were(name):
 @pytest.mark.parametrize("name", ["format-1", "format-1-inferences"])
 def test_stored_names_give_the_same_functions(name):
     before, now = reports(name)
-    assert now["functions"] == before["functions"]
+    # What the kernel found beyond the last frame pointer was no caller.
+    assert now["functions"] == [each for each in before["functions"] if each["module"] != "[unknown]"]
 
 
 def test_the_energy_of_a_call_is_within_the_uncertainties_of_what_it_was():
