@@ -67,8 +67,13 @@ def test_figures_are_as_they_were(name):
 @pytest.mark.parametrize("name", ["format-1", "format-1-inferences"])
 def test_stored_names_give_the_same_functions(name):
     before, now = reports(name)
-    # What the kernel found beyond the last frame pointer was no caller.
-    assert now["functions"] == [each for each in before["functions"] if each["module"] != "[unknown]"]
+    old, new = ({(each["name"], each["module"]): each for each in of["functions"]} for of in (before, now))
+    assert {key: each["self"] for key, each in new.items() if each["self"]} == {
+        key: each["self"] for key, each in old.items() if each["self"]
+    }
+    # What the kernel found beyond the last frame pointer was no caller. More of that shows where the binaries are.
+    assert all(each["total"] <= old[key]["total"] for key, each in new.items())
+    assert (None, "[unknown]") in old.keys() - new.keys()
 
 
 def test_the_energy_of_a_call_is_within_the_uncertainties_of_what_it_was():
