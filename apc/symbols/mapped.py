@@ -3,18 +3,19 @@
 import contextlib
 import io
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 
 from pyagent.apc.symbols.binary.elf import Elf, open_elf
 from pyagent.linux.files import read_bytes
-from pyagent.wire.data.mappings import parse_maps
 from pyagent.wire.notes import CodeFile
 
 DELETED = " (deleted)"  # what the kernel adds to the path
-VDSO_PATHS = ("[vdso]", "[vdso32]")
+VDSO_PATHS = ("[vdso]", "[vdso32]")  # of 64-bit and of 32-bit processes
 
+_VDSO_LINE = re.compile(rb"^(\w+)-(\w+) [^/\n]* \[vdso\]$", re.MULTILINE)
 _MAX_VDSO_BYTES = 1 << 20
 
 
@@ -71,6 +72,8 @@ def links_in_process(file: CodeFile, pid: int) -> Iterator[str]:
     """Those in /proc that may lead to a file that has lost its path. Only root may follow those to libraries."""
     if not pid:
         return
+    from pyagent.wire.data.mappings import parse_maps  # it is slow to load, and seldom needed here
+
     for mapping in parse_maps(pid, read_bytes(f"/proc/{pid}/maps")):
         if mapping.file.path.removesuffix(DELETED) == file.path.removesuffix(DELETED):
             yield f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}"
@@ -82,11 +85,12 @@ def links_in_process(file: CodeFile, pid: int) -> Iterator[str]:
 def _vdso(file: CodeFile, pid: int) -> Elf | None:
     """The kernel gives the same to all processes of one width, so ours serves unless the program's is another."""
     for owner in filter(None, (os.getpid(), pid)) if sys.platform == "linux" else ():
-        for mapping in parse_maps(owner, read_bytes(f"/proc/{owner}/maps")):
-            if mapping.file.path == file.path:
-                with contextlib.suppress(Exception), open(f"/proc/{owner}/mem", "rb", buffering=0) as memory:
-                    memory.seek(mapping.start)
-                    elf = Elf(io.BytesIO(memory.read(min(mapping.end - mapping.start, _MAX_VDSO_BYTES))))
-                    _ = elf.code, elf.build_id
-                    return elf
+        found = _VDSO_LINE.search(read_bytes(f"/proc/{owner}/maps"))
+        start, end = (int(each, 16) for each in found.groups()) if found else (0, 0)
+        if found and file.path == VDSO_PATHS[start < 1 << 32]:
+            with contextlib.suppress(Exception), open(f"/proc/{owner}/mem", "rb", buffering=0) as memory:
+                memory.seek(start)
+                elf = Elf(io.BytesIO(memory.read(min(end - start, _MAX_VDSO_BYTES))))
+                _ = elf.code, elf.build_id
+                return elf
     return None

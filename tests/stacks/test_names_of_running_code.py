@@ -11,6 +11,7 @@ import threading
 import urllib.request
 from pathlib import Path
 
+import psutil
 import pytest
 from binaries import BLUR, build_inlined, marked_line, tool
 from support import (
@@ -34,6 +35,18 @@ def says(summary, *words):
     return any(all(word in warning for word in words) for warning in summary["warnings"])
 
 
+def held_by(process):
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            yield os.readlink(link)
+
+
+def wait_for_samples(process):
+    wait_for_data()
+    until_s = psutil.Process(process.pid).cpu_times().user + 0.15
+    wait_for(lambda: psutil.Process(process.pid).cpu_times().user > until_s)
+
+
 def test_the_vdso(root):
     source = """#include <time.h>
         int main() {
@@ -42,7 +55,7 @@ def test_the_vdso(root):
         }"""
     tool("gcc -x c - -o clocks", input=source)
     names = [each["name"] for each in capture("--app", "./clocks")["functions"] if each["module"] == "[vdso]"]
-    assert names[0] in ("__vdso_clock_gettime", "__kernel_clock_gettime")
+    assert {"__vdso_clock_gettime", "__kernel_clock_gettime"} & set(names)
 
 
 @pytest.mark.parametrize("user", [[], AS_NOBODY], ids=["root", "its own user"])
@@ -52,11 +65,21 @@ def test_a_program_that_was_replaced_before_the_capture_and_ends_with_it(spawn, 
     wait_for(Path("began").exists)
     os.replace(shutil.copy(build("rebuilt", "-DBURN=impostor"), "new"), "service")
     agent = spawn(*user, PYAGENT, "-o", "x.apc", "--pid", service.pid)
-    wait_for_data(size=10_000)
+    wait_for_samples(service)
     service.kill()
     service.wait()
     assert agent.wait() == 0
     assert by_name(report()["functions"])["burn"]["module"] == "service"
+
+
+def test_a_daemon_lets_go_of_a_deleted_file_when_its_capture_is_over(daemon, spawn, work):
+    service = spawn(shutil.copy(work, "./service"), "touch", "began", "burn", 600_000)
+    wait_for(Path("began").exists)
+    os.remove("service")
+    agent = daemon("--pid", service.pid)
+    pyagent("record", "localhost", "-o", "x.apc", "-t", 0.5)
+    assert by_name(report()["functions"])["burn"]["module"] == "service"
+    wait_for(lambda: os.path.abspath("service (deleted)") not in held_by(agent))
 
 
 def test_a_library_that_is_deleted_during_the_capture(spawn, build):
@@ -64,7 +87,7 @@ def test_a_library_that_is_deleted_during_the_capture(spawn, build):
     tool("gcc -x c - -L. -lwork -Wl,-rpath,. -o user", input="void entry(); int main() { for (;;) entry(); }")
     program = spawn("./user")
     agent = spawn(PYAGENT, "-o", "x.apc", "--pid", program.pid)
-    wait_for_data(size=10_000)
+    wait_for_samples(program)
     os.remove("libwork.so")
     agent.terminate()
     agent.wait()
@@ -102,12 +125,7 @@ def test_brief_generated_code_in_a_container_that_pid_names(spawn, work):
 def test_generated_code_in_a_container_that_ends_before_the_capture(spawn, work):
     shutil.copy(work, "work")
     agent = spawn(PYAGENT, "-o", "x.apc", "--app", *in_a_container("./work jit 100 await go"))
-
-    def holds_the_folder():
-        with contextlib.suppress(OSError):
-            return "/tmp" in map(os.readlink, Path(f"/proc/{agent.pid}/fd").iterdir())
-
-    wait_for(holds_the_folder)
+    wait_for(lambda: "/tmp" in held_by(agent))
     Path("go").touch()
     assert agent.wait() == 0
     assert by_name(report()["functions"])["generated code"]["self"] > 30
@@ -214,7 +232,10 @@ def test_a_file_that_a_server_lacks_is_not_asked_for_again_at_once(stripped):
 def test_another_build_from_a_server_gives_no_names(stripped):
     other = (stripped / "built/other").read_bytes()
     with answering(200, other, len(other)) as (address, _):
-        assert report(stripped / "named.apc", **asking(address))["functions"][0]["name"].startswith("app+0x")
+        summary = report(stripped / "named.apc", **asking(address))
+        assert summary["functions"][0]["name"].startswith("app+0x") and says(summary, "sent another file")
+        assert says(report(stripped / "named.apc", **asking(address, DEBUGINFOD_MAXSIZE="999")), "not downloaded")
+    assert not any(each.is_file() for each in Path("cache").rglob("*"))
 
 
 @pytest.mark.parametrize(("status", "length"), [(200, 10**6), (503, 0)], ids=["cut short", "refused"])

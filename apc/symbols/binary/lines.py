@@ -20,7 +20,7 @@ _NOBODY = 65534
 _MOST_CRASHES = 3
 _LONGEST_S = 3600
 _PARTS_OF_MEMORY = 8
-_CPU_S_FOR_A_STEP, _BYTES_READ_IN_A_SECOND = 1, 5 << 20  # a tenth of what a slow board reads
+_CPU_S_FOR_A_STEP, _BYTES_READ_IN_A_SECOND = 2, 1 << 20  # a laptop reads twenty times that, or more
 
 
 class _Step(NamedTuple):
