@@ -7,7 +7,7 @@ import numpy as np
 from pyagent.apc.analysis import schema
 from pyagent.apc.analysis.functions import CallStacks
 from pyagent.apc.analysis.inside import NOT_LOOKED_INTO, Inside
-from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, whole_s
+from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, unevenness, whole_s
 from pyagent.apc.analysis.networks.placement import backend_remarks, verdict
 from pyagent.apc.analysis.networks.tokens import token_figures
 from pyagent.apc.decode.blocks import Samples
@@ -93,7 +93,13 @@ class Work:
                 continue
             network = self._capture.networks[group.network]
             layers, inside = self._layers(place, network), self._went_on(place, symbols, has_true_rate)
-            remarks = *network.remarks, *backend_remarks(network, layers), *cost_of_timing(group), *inside["remarks"]
+            remarks = (
+                *network.remarks,
+                *backend_remarks(network, layers),
+                *cost_of_timing(group),
+                *unevenness(layers, group.with_layers.count),
+                *inside["remarks"],
+            )
             yield {
                 "runtime": network.runtime,
                 "name": network.name,

@@ -10,6 +10,7 @@ from support import failure, pyagent, report
 
 from pyagent.apc import load
 from pyagent.apc.analysis.networks.families import family_of
+from pyagent.apc.analysis.networks.layers import unevenness
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Runs
 from pyagent.apc.decode.columns import where
 from pyagent.apc.decode.facts import Layer, Network
@@ -62,6 +63,14 @@ def test_time_between_the_layers_of_pytorch_is_shown_as_that():
     network = network_of(LONG)
     assert [layer["share_percent"] for layer in network["layers"]] == pytest.approx([800 / 15, 400 / 15])
     assert re.search(r"\(between layers\) +3 ms +20\.0%", text())
+
+
+def test_shares_that_rest_on_a_few_long_runs_are_called_rough():
+    def layers(total_s):
+        return [{"count": 10, "p50_s": 1, "total_s": 10}, {"count": 10, "p50_s": 1, "total_s": total_s}]
+
+    assert unevenness(layers(30), 10)[0].startswith("50 % of the layers' time is beyond their medians")
+    assert not unevenness(layers(12), 10)
 
 
 def test_joules_are_right_though_only_some_inferences_have_layers():

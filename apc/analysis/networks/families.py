@@ -14,7 +14,7 @@ _FORM = re.compile(
     r"|(?<=.)(?:Integer(?:ToFloat)?|NBits|Bnb4)$"
     r"|(?:(?<=Conv)|(?<=Linear))(?:Bn|Add)?ReLU(?=\dd$|$)"
 )
-_SAME_AS = {"Gemm": "MatMul"}
+_SAME_AS = {"Gemm": "MatMul", "BiasGelu": "Gelu", "FastGelu": "Gelu"}
 
 
 class Family(NamedTuple):

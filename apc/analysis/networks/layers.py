@@ -14,6 +14,7 @@ from pyagent.apc.model.spans import Spans
 _ALL_IN_LAYERS = ("onnxruntime", "litert")
 _FEWEST_TO_COMPARE = 5
 _NOTABLY_SLOWER = 1.1
+_NOTABLY_UNEVEN = 0.25
 
 
 def is_all_in_layers(network: Network) -> bool:
@@ -59,3 +60,15 @@ def cost_of_timing(inferences: CallGroup) -> list[str]:
     if ratio < _NOTABLY_SLOWER:
         return []
     return [f"The inferences whose layers were timed took {100 * (ratio - 1):.0f} % longer than the others."]
+
+
+def unevenness(layers: Sequence[schema.Layer], inferences: int) -> list[str]:
+    """A remark, if a few long runs have much of the layers' time. `inferences` are those in which they were timed."""
+    total_s = sum(layer["total_s"] for layer in layers)
+    beyond_s = total_s - sum((layer["p50_s"] or 0) * layer["count"] for layer in layers)
+    if inferences < _FEWEST_TO_COMPARE or beyond_s <= _NOTABLY_UNEVEN * total_s:
+        return []
+    return [
+        f"{100 * beyond_s / total_s:.0f} % of the layers' time is beyond their medians, as when other programs take the"
+        " CPU or inputs differ, so their shares are rough."
+    ]
