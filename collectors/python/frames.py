@@ -21,7 +21,7 @@ from pyagent.collectors.python.memory import Reader, Unreadable, number_at
 from pyagent.wire.programs.python_stacks import MISSING_CALLERS, MOST_DEPTH, UNREADABLE, Stack
 
 _PAGE = 4096  # chunks of frames begin at multiples of this
-_DRAWS, _GLANCES = 3, 8  # of the running frame, and at each one that is drawn
+_DRAWS, _GLANCES = 4, 6  # of the running frame, and at each one that is drawn
 _SAME_IF_DAMAGED = 5  # what is torn differs from one glance to the next, and what is damaged stays
 _STILL_READS = 10
 _MOST_CALLS_KEPT = 1 << 14
@@ -70,7 +70,8 @@ class Walker:
 
     def stack(self, thread: ThreadState) -> Stack | None:
         """None if it runs no Python just now."""
-        doubtful, times = None, 0
+        before: list[tuple[int, int]] = []
+        times = 0
         for _ in range(_DRAWS):
             if not (current := self._current(thread)):
                 return None
@@ -80,14 +81,18 @@ class Walker:
                 try:
                     if not (address := address or self._running_frame(thread, current)):
                         return None
-                    stack, is_whole = self._glance(address)
+                    frames, has_root = self._frames_from(address)
+                    if has_root or len(frames) >= MOST_DEPTH:
+                        stack, is_in_order = self._stack_of(frames, has_root)
+                        if is_in_order:
+                            return stack if stack.functions else None
+                    shape = [(each, fields[_CODE]) for each, fields in frames]
+                    before, times = shape, 1 + times * (shape == before)
+                    if times == _SAME_IF_DAMAGED and self._stays_in(thread, address):
+                        stack, _ = self._stack_of(frames, has_root)
+                        return stack if stack.functions else None
                 except Unreadable:
                     continue
-                if is_whole:
-                    return stack if stack.functions else None
-                doubtful, times = stack.functions, 1 + times * (doubtful == stack.functions)
-                if times == _SAME_IF_DAMAGED and self._stays_in(thread, address):
-                    return stack if stack.functions else None
         self.read_ns = now_ns()
         return Stack((UNREADABLE,), 0)
 
@@ -125,18 +130,18 @@ class Walker:
             return number_at(self._reader, outer_at, self._layout.word) == frame
         return self._copied(frame)[_STATE] >= OWNED_BY_C
 
-    def _glance(self, address: int) -> tuple[Stack, bool]:
-        """The stack that ends at this frame, and whether all of it is in order."""
-        frames: list[_Frame] = []
+    def _frames_from(self, address: int) -> tuple[list[_Frame], bool]:
+        """This frame and its callers, outermost first, and whether they reach back to the thread's first."""
+        frames: dict[int, _Fields] = {}  # by address, which also shows when they run in a circle
         try:
             has_root = (self._follow_objects if self._layout.minor == 10 else self._follow)(address, frames)
         except Unreadable:
             has_root = False
         self.read_ns = now_ns()
-        is_too_deep = len(frames) >= MOST_DEPTH
-        if is_too_deep and len(once := dict(frames)) < len(frames):  # it runs in a circle
-            frames, is_too_deep = list(once.items()), False
-        frames.reverse()
+        return list(reversed(frames.items())), has_root
+
+    def _stack_of(self, frames: list[_Frame], has_root: bool) -> tuple[Stack, bool]:
+        """And whether all of it is in order."""
         named: list[_Named] = []
         if self._layout.minor == 10:
             named, is_settled = [(*frame, self._code(frame[1])) for frame in frames], True
@@ -156,8 +161,9 @@ class Walker:
         functions = [UNREADABLE if code is None else code.function for code in codes]
         for at in self._doubtful_callers(named) if self._has_met_generator else ():
             functions[at] = MISSING_CALLERS
-        is_whole = is_settled and (has_root or is_too_deep) and None not in codes
-        return Stack(tuple(functions if has_root else [MISSING_CALLERS, *functions[-MOST_DEPTH:]]), line), is_whole
+        if not has_root:
+            functions = [MISSING_CALLERS, *functions[-MOST_DEPTH:]]
+        return Stack(tuple(functions), line), is_settled and None not in codes
 
     def _instruction(self, fields: _Fields) -> int:
         if (bytecode := self._layout.bytecode) is None:
@@ -180,33 +186,42 @@ class Walker:
         except Unreadable:
             return None
 
-    def _follow_objects(self, address: int, frames: list[_Frame]) -> bool:
+    def _follow_objects(self, address: int, frames: dict[int, _Fields]) -> bool:
         """In 3.10 a frame is an object that stays with its code, so it never leads to a false caller."""
-        while len(frames) < MOST_DEPTH:
+        while len(frames) < MOST_DEPTH and address not in frames:
             for _ in range(_GLANCES):
                 if (fields := self._fresh(address))[_STATE] == layouts.EXECUTING:
                     break
-            frames.append((address, fields))
+            frames[address] = fields
             if not (address := fields[_CALLER]):
                 return fields[_STATE] == layouts.EXECUTING
         return False
 
-    def _follow(self, address: int, frames: list[_Frame]) -> bool:
+    def _follow(self, address: int, frames: dict[int, _Fields]) -> bool:
         """Adds the frames from this one outwards, and says whether the last is the thread's first."""
         unpack, in_order, last_at = self._unpack, self._in_order, _PAGE - self._frame_bytes
         page, page_at = b"", 0
-        for _ in range(2 * MOST_DEPTH):  # each may have a frame of C's between it and its caller
+        while len(frames) < 2 * MOST_DEPTH and address not in frames:  # half of them may be C's
             if page and 0 <= address - page_at <= last_at:
                 fields = in_order(unpack(page, address - page_at))
             else:
                 fields, page_at = self._copied(address), address - address % _PAGE
                 page = self._pages.get(page_at, b"")
-            frames.append((address, fields))
+            if not fields[_CALLER] and fields[_STATE] == OWNED_BY_GENERATOR:
+                fields = self._once_resumed(address)
+            frames[address] = fields
             if not (address := fields[_CALLER]):
                 if self._has_entries:
                     return fields[_STATE] == OWNED_BY_THREAD and bool(fields[_IS_ENTRY])
                 return fields[_STATE] >= OWNED_BY_C
         return False
+
+    def _once_resumed(self, address: int) -> _Fields:
+        """A generator that has just yielded has no caller."""
+        for _ in range(_GLANCES):
+            if (fields := self._fresh(address))[_CALLER]:
+                break
+        return fields
 
     def _settle(self, frames: list[_Frame], named: list[_Named]) -> bool:
         """Names the frames that were in use when they were copied. False if a later glance may do better."""
