@@ -2,25 +2,26 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from pyagent.apc.analysis.python_samples import python_samples
 from pyagent.apc.analysis.slow.stacks import StackTable
-from pyagent.apc.analysis.slow.waits import Step, WaitFinder, Waits
+from pyagent.apc.analysis.slow.waits import WaitFinder, Waits
 from pyagent.apc.decode.blocks import Slices
-from pyagent.apc.decode.columns import numbered, pid_of, rows_by_value, sums_by, tid_of, where
+from pyagent.apc.decode.columns import distinct, pid_of, rows_by_value, runs_of_rows, tid_of, where
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.spans import Spans
 from pyagent.wire.data.words import Words
 
 Amounts = collections.Counter[int]
-Stretches = TypeVar("Stretches", Slices, Waits)
 
 CLOCKS_AGREE_NS = 20_000  # Arm NN's times come from another clock than the kernel's records
 _ENOUGH_FOR_CONTENTION_NS = 20_000_000
+_PAIRS_AT_ONCE = 1 << 17
 
 
 @dataclasses.dataclass
@@ -64,92 +65,107 @@ class Surroundings(NamedTuple):
         return max(preempted_ns, 0) / running_ns if running_ns >= _ENOUGH_FOR_CONTENTION_NS else 0
 
 
-class _ByTime(Generic[Stretches]):
-    def __init__(self, stretches: Stretches) -> None:
-        self._stretches: Stretches = where(stretches, np.argsort(stretches.start_ns, kind="stable"))
-        self._reach_ns: Words = np.maximum.accumulate(self._stretches.end_ns)
-
-    def within(self, start_ns: int, end_ns: int) -> Stretches:
-        """Cut to that time."""
-        first, stop = (
-            np.searchsorted(self._reach_ns, start_ns),
-            np.searchsorted(self._stretches.start_ns, end_ns, "right"),
-        )
-        near = where(self._stretches, np.flatnonzero(self._stretches.end_ns[first:stop] >= start_ns) + first)
-        return near._replace(start_ns=np.maximum(near.start_ns, start_ns), end_ns=np.minimum(near.end_ns, end_ns))
-
-
 def fill_in(accounts: Sequence[Account], capture: Capture, table: StackTable) -> Surroundings:
     """In one pass, which reads only the blocks near the calls."""
-    surroundings = Surroundings(collections.Counter(), collections.Counter())
-    calls = Spans(*np.array([(each.start_ns, each.end_ns) for each in accounts], np.int64).reshape(-1, 2).T)
-    finder, wanted = WaitFinder(capture, table), calls.padded(CLOCKS_AGREE_NS)
-    losses_begun = np.searchsorted(finder.lost.start_ns, calls.end_ns, "right")
-    for place in np.flatnonzero(losses_begun > np.searchsorted(finder.lost.end_ns, calls.start_ns)).tolist():
-        accounts[place].has_lost_records = True
-    for step in finder.steps(wanted):
-        start_ns, end_ns = step.part.selection.start_ns - CLOCKS_AGREE_NS, step.part.selection.end_ns + CLOCKS_AGREE_NS
-        near = [accounts[at] for at in np.flatnonzero((calls.start_ns <= end_ns) & (calls.end_ns >= start_ns)).tolist()]
-        slices, waits = _ByTime(step.slices), _ByTime(step.waits)
-        _add_up(surroundings.running_ns, tid_of(step.slices.task), step.slices.end_ns - step.slices.start_ns)
-        queued = where(step.waits, step.waits.is_preempted)
-        _add_up(surroundings.preempted_ns, tid_of(queued.task), queued.end_ns - queued.start_ns)
-        for account in near:
-            _add_turns(account, slices, waits)
-        _add_samples(near, step, wanted, table)
-    python = python_samples(capture)
-    for account, tid, frames in _during(accounts, *python):
-        account.threads[tid].python_samples.update(frames.tolist())
+    filler, surroundings = _Filler(accounts), Surroundings(collections.Counter(), collections.Counter())
+    finder, calls = WaitFinder(capture, table), filler.calls
+    for call, _, _ in _overlaps(calls, finder.lost):
+        for place in distinct(call).tolist():
+            accounts[place].has_lost_records = True
+    wanted = calls.padded(CLOCKS_AGREE_NS)
+    for part, slices, waits in finder.steps(wanted):
+        queued = where(waits, waits.is_preempted)
+        for amounts, each in ((surroundings.running_ns, slices), (surroundings.preempted_ns, queued)):
+            amounts.update({row[0]: row[1] for row in _sums(each.end_ns - each.start_ns, tid_of(each.task))})
+        filler.add_running(slices)
+        filler.add_blocked(where(waits, ~waits.is_preempted))
+        filler.add_preempted(queued, slices)
+        for samples in part.samples(part.facts.timer_keys):
+            if len((samples := where(samples, wanted.contains(samples.time_ns))).time_ns):
+                for thread, stack, count in filler.counted(samples.time_ns, samples.task, table.numbers(samples)):
+                    thread.samples[stack] += count
+    for thread, frame, count in filler.counted(*python_samples(capture)):
+        thread.python_samples[frame] += count
     return surroundings
 
 
-def _by_thread(account: Account, task: Words) -> Iterator[tuple[int, Words]]:
-    own = np.flatnonzero(pid_of(task) == account.pid)
-    return ((each >> 32, own[rows]) for each, rows in rows_by_value(task[own]))
+class _Filler:
+    """Works on all calls at once, since each NumPy call has a fixed cost."""
+
+    def __init__(self, accounts: Sequence[Account]) -> None:
+        self._accounts = accounts
+        columns = np.array([(each.start_ns, each.end_ns, each.pid) for each in accounts], np.int64).T
+        self.calls, self._pid = Spans(*columns[:2]), columns[2]
+
+    def _own(self, calls: Spans, start_ns: Words, end_ns: Words, task: Words) -> Iterator[tuple[Words, Words, Spans]]:
+        """As `_overlaps`, for stretches of each call's own process."""
+        for call, row, shared in _overlaps(calls, Spans(start_ns, end_ns)):
+            is_own = pid_of(task[row]) == self._pid[call]
+            yield call[is_own], row[is_own], where(shared, is_own)
+
+    def _totals(self, call: Words, task: Words, key: Words, amount: Words) -> Iterator[tuple[ThreadAccount, int, int]]:
+        for place, tid, each, total in _sums(amount, call, tid_of(task), key):
+            yield self._accounts[place].threads[tid], each, total
+
+    def counted(self, time_ns: Words, task: Words, key: Words) -> Iterator[tuple[ThreadAccount, int, int]]:
+        for call, row, _ in self._own(self.calls, time_ns, time_ns, task):
+            yield from self._totals(call, task[row], key[row], np.ones(len(row), np.int64))
+
+    def add_running(self, slices: Slices) -> None:
+        for call, row, shared in self._own(self.calls, slices.start_ns, slices.end_ns, slices.task):
+            for thread, cpu, time_ns in self._totals(call, slices.task[row], slices.cpu[row], shared.lengths_ns):
+                thread.running_ns[cpu] += time_ns
+        for is_end, at_ns in enumerate(self.calls):
+            moments = Spans(at_ns - CLOCKS_AGREE_NS, at_ns + CLOCKS_AGREE_NS)
+            for call, row, _ in self._own(moments, slices.start_ns, slices.end_ns, slices.task):
+                for place, tid in zip(call.tolist(), tid_of(slices.task[row]).tolist(), strict=True):
+                    thread = self._accounts[place].threads[tid]
+                    thread.is_there_at_start |= not is_end
+                    thread.is_there_at_end |= bool(is_end)
+
+    def add_blocked(self, waits: Waits) -> None:
+        for call, row, shared in self._own(self.calls, waits.start_ns, waits.end_ns, waits.task):
+            for thread, stack, time_ns in self._totals(call, waits.task[row], waits.stack[row], shared.lengths_ns):
+                thread.blocked_ns[stack] += time_ns
+
+    def add_preempted(self, waits: Waits, slices: Slices) -> None:
+        for call, row, queued in self._own(self.calls, waits.start_ns, waits.end_ns, waits.task):
+            task, cpu = waits.task[row], waits.cpu[row]
+            for thread, _, time_ns in self._totals(call, task, cpu, queued.lengths_ns):
+                thread.preempted_ns += time_ns
+            for wait, other, shared in _overlaps(queued, Spans(slices.start_ns, slices.end_ns)):
+                is_there = slices.cpu[other] == cpu[wait]
+                wait, rivals, lengths_ns = wait[is_there], slices.task[other[is_there]], shared.lengths_ns[is_there]
+                for thread, rival, time_ns in self._totals(call[wait], task[wait], rivals, lengths_ns):
+                    thread.rivals_ns[rival] += time_ns
 
 
-def _add_up(amounts: Amounts, key: Words, amount: Words | None = None) -> None:
-    keys, place = numbered(key)
-    amounts.update(dict(zip(keys.tolist(), sums_by(place, amount).tolist(), strict=False)))
+def _sums(amount: Words, *keys: Words) -> Iterator[tuple[int, ...]]:
+    """Each combination of the keys, followed by its total."""
+    if not len(amount):
+        return iter(())
+    order = np.lexsort(keys)
+    in_order = np.stack([key[order] for key in keys])
+    first = np.flatnonzero(np.append(True, (in_order[:, 1:] != in_order[:, :-1]).any(axis=0)))
+    return zip(*in_order[:, first].tolist(), np.add.reduceat(amount[order], first).tolist(), strict=True)
 
 
-def _add_turns(account: Account, all_slices: "_ByTime[Slices]", all_waits: "_ByTime[Waits]") -> None:
-    start_ns, end_ns, threads = account.start_ns, account.end_ns, account.threads
-    around = all_slices.within(start_ns - CLOCKS_AGREE_NS, end_ns + CLOCKS_AGREE_NS)
-    slices = around._replace(
-        start_ns=around.start_ns.clip(start_ns, end_ns), end_ns=around.end_ns.clip(start_ns, end_ns)
+def _overlaps(these: Spans, those: Spans) -> Iterator[tuple[Words, Words, Spans]]:
+    """In batches, the two rows of each pair that touch, and what they share. One of a pair begins inside the other."""
+    pairs = itertools.chain(
+        _beginning_inside(these, those, "left"), (pair[::-1] for pair in _beginning_inside(those, these, "right"))
     )
-    for tid, rows in _by_thread(account, slices.task):
-        threads[tid].is_there_at_start |= bool(around.start_ns[rows].min() <= start_ns + CLOCKS_AGREE_NS)
-        threads[tid].is_there_at_end |= bool(around.end_ns[rows].max() >= end_ns - CLOCKS_AGREE_NS)
-        _add_up(threads[tid].running_ns, slices.cpu[rows], slices.end_ns[rows] - slices.start_ns[rows])
-    waits = all_waits.within(start_ns, end_ns)
-    for tid, rows in _by_thread(account, waits.task):
-        own = where(waits, rows)
-        if len((blocked := where(own, ~own.is_preempted)).task):
-            _add_up(threads[tid].blocked_ns, blocked.stack, blocked.end_ns - blocked.start_ns)
-        preempted = where(own, own.is_preempted)
-        for cpu, on_cpu in rows_by_value(preempted.cpu):
-            queued, rivals = (
-                Spans(preempted.start_ns[on_cpu], preempted.end_ns[on_cpu]),
-                where(slices, slices.cpu == cpu),
-            )
-            threads[tid].preempted_ns += int(queued.lengths_ns.sum())
-            _add_up(threads[tid].rivals_ns, rivals.task, queued.overlap_with(Spans(rivals.start_ns, rivals.end_ns)))
+    for this, that in pairs:
+        start_ns = np.maximum(these.start_ns[this], those.start_ns[that])
+        yield this, that, Spans(start_ns, np.minimum(these.end_ns[this], those.end_ns[that]))
 
 
-def _add_samples(accounts: Sequence[Account], step: Step, wanted: Spans, table: StackTable) -> None:
-    for samples in step.part.samples(step.part.facts.timer_keys):
-        if len((samples := where(samples, wanted.contains(samples.time_ns))).time_ns):
-            for account, tid, stacks in _during(accounts, samples.time_ns, samples.task, table.numbers(samples)):
-                _add_up(account.threads[tid].samples, stacks)
-
-
-def _during(
-    accounts: Sequence[Account], time_ns: Words, task: Words, what: Words
-) -> Iterator[tuple[Account, int, Words]]:
-    order = np.argsort(time_ns, kind="stable")
-    in_order_ns = time_ns[order]
-    for account in accounts:
-        rows = order[slice(*np.searchsorted(in_order_ns, [account.start_ns, account.end_ns]).tolist())]
-        yield from ((account, tid, what[rows[own]]) for tid, own in _by_thread(account, task[rows]))
+def _beginning_inside(outer: Spans, inner: Spans, side: Literal["left", "right"]) -> Iterator[tuple[Words, Words]]:
+    """With "right", two that begin together are no pair."""
+    order = np.argsort(inner.start_ns, kind="stable").astype(np.int64)
+    first = np.searchsorted(in_order_ns := inner.start_ns[order], outer.start_ns, side).astype(np.int64)
+    count = np.searchsorted(in_order_ns, outer.end_ns, "right") - first
+    some = np.flatnonzero(count > 0).astype(np.int64)
+    for _, batch in rows_by_value(count[some].cumsum() // _PAIRS_AT_ONCE):
+        rows = some[batch]
+        yield np.repeat(rows, count[rows].astype(np.intp)), order[runs_of_rows(first[rows], count[rows])]
