@@ -120,7 +120,7 @@ def looks_like_thumb(read: Callable[[int, int], bytes], offset: int) -> bool:
 
 
 class CodeReader:
-    """Every address that a way passes with its frame unchanged has the same rule, so each function is read about once."""
+    """All that a way passes with its frame unchanged has one rule, so each function is read about once."""
 
     def __init__(self, read: Callable[[int, int], bytes]) -> None:
         self._read = read
