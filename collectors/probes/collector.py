@@ -19,7 +19,7 @@ from pyagent.collectors.probes.placer import Placer, files_to_launch, first_bina
 from pyagent.collectors.probes.plan import Planner, Wanted, is_runtime_in
 from pyagent.collectors.probes.processes import Mapped, Processes, mapped_by
 from pyagent.collectors.probes.recorder import Recorder
-from pyagent.collectors.probes.runtimes import RUNTIMES
+from pyagent.collectors.probes.runtimes import HOOKED_PACKAGES, RUNTIMES, is_python_module
 from pyagent.collectors.probes.sites import Function, Hit, Subject
 from pyagent.wire.errors import Failure, explain
 from pyagent.wire.text import printable
@@ -55,14 +55,17 @@ class ProbeCollector(Collector):
         self._listening = contextlib.ExitStack()
         self._worker = concurrent.futures.ThreadPoolExecutor(1)
         self._is_prepared = False
+        self._no_probes = ""  # why, if there can be none
         self._next_turn: asyncio.Handle | None = None
         self._allowances: dict[Subject, Allowance] = collections.defaultdict(Allowance)
         self._warnings: collections.deque[str] = collections.deque()  # from the worker
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
         self._run = run
-        if cause := why_no_probes(min(cpus_in_state("online"))):
-            self._do_without(cause)
+        self._no_probes = why_no_probes(min(cpus_in_state("online")))
+        if self._no_probes and self._regions:
+            raise Failure(f"--region cannot work here: {self._no_probes}")
+        if self._no_probes:
             return
         self._queue = self._opened.enter_context(contextlib.closing(HitQueue(run.output)))
         self._processes = self._opened.enter_context(
@@ -79,16 +82,16 @@ class ProbeCollector(Collector):
         self._check_regions({batch.subject.name for batch in placed})
         self._is_prepared = True
 
-    def _do_without(self, cause: str) -> None:
-        if self._regions:
-            raise Failure(f"--region cannot work here: {cause}")
+    def _tell_of_untimed_runtimes(self) -> None:
+        loaded = [file.path for file in self._run.mapped_files or () if file.path.startswith("/")]
+        paths = [path for path in loaded if not (is_python_module(path) or HOOKED_PACKAGES.search(path))]
         mapped = [each for pid in self._run.pids for each in mapped_by(pid)]
         found = set()
-        for binary in first_binaries(files_to_launch(self._run), self._run, mapped):
+        for binary in first_binaries(paths or files_to_launch(self._run), self._run, mapped):
             with contextlib.closing(binary), contextlib.suppress(Exception):
                 found |= {each.name for each in RUNTIMES if is_runtime_in(binary, each)}
         if found:
-            self._run.output.warn(f"the inferences of {' and '.join(sorted(found))} are not timed: {cause}")
+            self._warnings.append(f"the inferences of {' and '.join(sorted(found))} were not timed: {self._no_probes}")
 
     def _check_regions(self, placed: set[str]) -> None:
         """What is certain to be missing ends the capture before the program has begun."""
@@ -199,6 +202,9 @@ class ProbeCollector(Collector):
                 self._next_turn.cancel()
             if was_collecting:
                 await self._finish()
+            elif self._no_probes and not self._regions:
+                await loop.run_in_executor(self._worker, self._tell_of_untimed_runtimes)
+                self._pass_on_warnings()
         finally:
             await loop.run_in_executor(self._worker, self._opened.close)
             self._worker.shutdown()

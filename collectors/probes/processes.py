@@ -12,7 +12,7 @@ from pyagent.collectors.base import Run
 from pyagent.collectors.perf import event
 from pyagent.collectors.perf.ring import Ring
 from pyagent.collectors.probes.kernel import RECORDING
-from pyagent.collectors.probes.runtimes import HOOKED_MODULES, HOOKED_PACKAGES, Runtime
+from pyagent.collectors.probes.runtimes import HOOKED_MODULES, HOOKED_PACKAGES, Runtime, is_python_module
 from pyagent.collectors.probes.sites import NEVER, PROCESS_ENDED, THREAD_ENDED, Hit, notice
 from pyagent.linux.files import read_bytes, read_text
 from pyagent.linux.processes import all_pids, folder_of, is_alive, parent_of, stat_of
@@ -100,7 +100,7 @@ class Processes:
         """Python loads hundreds of modules, and searching one takes 2 ms. Their runtimes are hooked, or hidden."""
         process = self[mapped.pid]
         is_hooked = process.is_launched and process.is_python and HOOKED_PACKAGES.search(mapped.path)
-        return not (is_hooked or ".cpython-" in os.path.basename(mapped.path))
+        return not (is_hooked or is_python_module(mapped.path))
 
     def any_is_hooked_for(self, runtime: Runtime) -> bool:
         return any(each.is_hooked_for(runtime) for each in self._known.values())

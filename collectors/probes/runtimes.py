@@ -102,3 +102,7 @@ RUNTIMES = (
 RUNS = (Act.RUN, Act.RUN_TOKENS)
 OPENINGS = (Act.OPEN, Act.LOAD, Act.MENTION)
 WITHOUT_ENDS = (Act.FREE, Act.LOAD, Act.MENTION, Act.BEGIN)  # their arguments say all
+
+
+def is_python_module(path: str) -> bool:
+    return ".cpython-" in path.rpartition("/")[2]

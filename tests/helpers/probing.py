@@ -43,8 +43,13 @@ def definitions_of(agent_pid):
     return [line for line in Path(find_tracefs(), "uprobe_events").read_text().splitlines() if f"_{agent_pid}_" in line]
 
 
-def check_awkward(summary, output):
+def check_nothing_is_lost(summary):
     assert (summary["app_exit"], summary["complete"]) == (0, True)
+    assert not {cause: count for cause, count in summary["lost"].items() if count and cause.startswith("probe")}
+
+
+def check_awkward(summary, output):
+    check_nothing_is_lost(summary)
     regions = by_name(summary["regions"])
     said = {name: list(map(int, rest)) for name, *rest in map(str.split, output.splitlines()) if name in SELF_TIMED}
     expected = {name: said[name][0] for name in SELF_TIMED} | {name: n * ROUNDS for name, n in CALLS_A_ROUND.items()}
@@ -55,7 +60,7 @@ def check_awkward(summary, output):
 
 
 def check_standins(summary):
-    assert (summary["app_exit"], summary["complete"]) == (0, True)
+    check_nothing_is_lost(summary)
     networks = summary["networks"]
     assert [(each["runtime"], each["name"], each["inferences"]) for each in networks] == [each[:3] for each in STANDINS]
     for network, (*_, least_ms) in zip(networks, STANDINS, strict=True):

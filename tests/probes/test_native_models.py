@@ -8,7 +8,7 @@ from pathlib import Path
 
 import boards
 import pytest
-from probing import check_standins, require_uprobes
+from probing import check_nothing_is_lost, check_standins, require_uprobes
 from support import AS_NOBODY, ROOT, capture, installed_program, pyagent, report
 
 SENSOR, RAIL, WATTS = "board/sys/class/hwmon/hwmon0/power1_input", "power_ina226", 4
@@ -80,7 +80,7 @@ def test_llama_bench_by_its_own_figures(model):
     sizes = ["-p", 80, "-b", 32, "-n", 40]
     own = json.loads(pyagent("-o", "x.apc", "--models", "--no-symbols", "--app", *bench, *sizes).stdout)
     summary = report()
-    assert summary["complete"]
+    check_nothing_is_lost(summary)
     prompt, _ = summary["networks"]
     assert {(each["runtime"], each["name"], each["process"]) for each in summary["networks"]} == {
         ("llama.cpp", "tiny.gguf", "llama-bench")
@@ -99,7 +99,7 @@ def test_onnx_runtime_through_its_c_api():
     models = [shutil.copy(package / "datasets/sigmoid.onnx", name) for name in ("first.onnx", "second.onnx")]
     summary = capture("--models", "--no-symbols", "--app", sys.executable, "-c", THROUGH_THE_C_API, library, *models)
     networks = [(each["runtime"], each["name"], each["inferences"]) for each in summary["networks"]]
-    assert (summary["app_exit"], summary["complete"]) == (0, True)
+    check_nothing_is_lost(summary)
     assert networks == [("onnxruntime", "first.onnx", 25), ("onnxruntime", "second.onnx", 7)]
 
 
@@ -110,8 +110,11 @@ def test_what_the_hooks_for_python_see_is_not_counted_again(build, library, is_h
     assert [each["runtime"] for each in summary["networks"]] == ["openvx"] * (not is_hooked) + ["axera"]
 
 
-def test_without_root_only_a_program_with_such_a_runtime_is_told(standins):
+def test_without_root_only_a_program_with_such_a_runtime_is_told(standins, library):
     Path.cwd().chmod(0o777)
     said = pyagent("-o", "x.apc", "--models", "--no-symbols", "--app", standins, before=AS_NOBODY).stderr
-    assert "and whisper.cpp are not timed: probes need root; run pyagent with sudo" in said
+    assert "and whisper.cpp were not timed: probes need root; run pyagent with sudo" in said
+    loading = [sys.executable, "-c", "import ctypes, os; ctypes.CDLL(os.environ['RUNTIME'])"]
+    later = pyagent("-o", "z.apc", "--models", "--app", *loading, before=[*AS_NOBODY, "env", f"RUNTIME={library}"])
+    assert "and whisper.cpp were not timed" in later.stderr
     assert "probes" not in pyagent("-o", "y.apc", "--models", "--no-symbols", "--app", "true", before=AS_NOBODY).stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from probing import AWKWARD_FLAGS, ROUNDS, check_awkward, definitions_of, require_uprobes
+from probing import AWKWARD_FLAGS, ROUNDS, check_awkward, check_nothing_is_lost, definitions_of, require_uprobes
 from support import (
     AS_NOBODY,
     PYAGENT,
@@ -89,7 +89,8 @@ def test_a_static_program_with_control_flow_protection_behind_a_script(build):
     Path("run.sh").write_text(f"#!/bin/sh\ntaskset 1 {program} {ROUNDS}\n")
     names = ("passes_on", "jumps", "tail_calls_a_pointer", "shapes::Circle::area(double) const", "shapes::twice<long>")
     summary = capture(*QUICK, *(f"--region={name}" for name in names), "--app", "sh", "./run.sh")
-    assert (summary["app_exit"], summary["complete"], counts()) == (0, True, dict.fromkeys(names, ROUNDS))
+    check_nothing_is_lost(summary)
+    assert counts() == dict.fromkeys(names, ROUNDS)
 
 
 def test_goroutines_whose_stacks_move(tmp_path):
@@ -97,15 +98,16 @@ def test_goroutines_whose_stacks_move(tmp_path):
     environment = os.environ | {"GOCACHE": str(tmp_path / "go"), "GOPATH": str(tmp_path / "go"), "CGO_ENABLED": "0"}
     subprocess.run(["go", "build", ROOT / "tests/programs/probes/growing.go"], env=environment, check=True)
     summary = capture(*QUICK, "--region", "main.descend", "--app", "./growing")
-    assert (summary["app_exit"], summary["complete"], summary["unfinished_calls"]) == (0, True, [])
-    assert counts() == {"main.descend": 500}
+    check_nothing_is_lost(summary)
+    assert (counts(), summary["unfinished_calls"]) == ({"main.descend": 500}, [])
 
 
 def test_a_stripped_library_that_is_named_has_all_calls_however_soon_it_is_used(host, library):
     subprocess.run(["strip", "-o", "my codec.so", library], check=True)
     orders = "load ./my codec.so\ncall 1000\n"
     summary = capture(*QUICK, "--region", "decode@./my codec.so", "--app", host, input=orders)
-    assert (counts(), summary["complete"]) == ({"decode": 1000}, True)
+    check_nothing_is_lost(summary)
+    assert counts() == {"decode": 1000}
     assert not [text for text in summary["warnings"] if "missing" in text]
 
 
