@@ -11,26 +11,33 @@ import tempfile
 from pathlib import Path
 
 import clients
+import exporter
 import long_captures
 import main_job
 import meter_logs
 import models
+import naming
 import polling
 import probes
 import programs
 import python_stacks
+import runtimes
 import scale
+import slow_calls
+import stacks
 import vendor_logs
 import viewing
 
 from pyagent.terminal.table import table
 
-BENCHMARKS = main_job.BENCHMARKS | polling.BENCHMARKS | programs.BENCHMARKS | scale.BENCHMARKS
-BENCHMARKS |= clients.BENCHMARKS | viewing.BENCHMARKS | long_captures.BENCHMARKS
-BENCHMARKS |= vendor_logs.BENCHMARKS | meter_logs.BENCHMARKS
-BENCHMARKS |= probes.BENCHMARKS
-BENCHMARKS |= models.BENCHMARKS
-BENCHMARKS |= python_stacks.BENCHMARKS | probes.BENCHMARKS
+_OF_THE_AGENT = (main_job, polling, programs, scale, clients, exporter)
+_OF_PROGRAMS = (models, runtimes, probes, stacks, python_stacks, naming, slow_calls)
+_OF_THE_HOST = (viewing, long_captures, vendor_logs, meter_logs)
+BENCHMARKS = {
+    benchmark: profilers
+    for module in (*_OF_THE_AGENT, *_OF_PROGRAMS, *_OF_THE_HOST)
+    for benchmark, profilers in module.BENCHMARKS.items()
+}
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf", "py-spy")
 
 
