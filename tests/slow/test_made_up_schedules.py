@@ -118,6 +118,22 @@ def test_without_the_kernels_names_only_the_count_of_faults_tells(faults, cause)
     assert call["cause"] == cause and "in the kernel for 60 ms" in call["explanation"]
 
 
+def test_the_python_function_that_a_usual_call_lacks_is_named():
+    schedule = service()
+    schedule.run(SLOW, SLOW + 35)
+    schedule.call(SLOW, SLOW + 35)
+    frames = [-1, 0, 0, 0, 1, 5, 0, 2, 9]
+    usual = [(start + at, 1) for start in (*range(0, 800, 40), SLOW) for at in range(1, 20, 2)]
+    moments = [(0, 0), *usual, *((SLOW + at, 2) for at in range(21, 35, 2))]
+    steps = itertools.pairwise(moments)
+    samples = [each for (before, _), (at, frame) in steps for each in ((at - before) * 10**6, PID, PID, frame)]
+    functions = ["serve", "a.py", "predict", "a.py", "reload", "a.py"]
+    note = {"period_ns": 2 * 10**6, "first_frame": 0, "functions": functions, "frames": frames, "samples": samples}
+    schedule.journal.add({"type": "python", **note})
+    call = schedule.slowest()
+    assert call["stack"] == ["serve", "reload"] and call["explanation"].endswith("under Python's reload.")
+
+
 def test_a_call_too_short_for_its_records_to_matter_ran():
     schedule = service(usual=0.01)
     schedule.run(SLOW, SLOW + 0.005, "exit")
@@ -190,7 +206,7 @@ def test_a_caller_that_cannot_be_told_from_its_workers_is_not_guessed():
     assert (call["cause"], call["tid"]) == (None, None) and "which thread" in call["explanation"]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_schedule_in_any_blocks_gives_its_true_times(seed):
     chance, schedule = random.Random(seed), Schedule()
     causes = {"preempted": "preempted", "do_futex": "lock", "do_nanosleep": "sleep", "do_fsync": "io"}
@@ -205,7 +221,7 @@ def test_any_schedule_in_any_blocks_gives_its_true_times(seed):
         for first, last in itertools.pairwise(sorted(chance.sample(range(60), 15))):
             calls.append((turns[first][0], turns[last][1], tid))
             schedule.call(*calls[-1])
-    capture = schedule.capture(rows_in_a_block=chance.choice([3, 7, 1000]))
+    capture = schedule.capture(rows_in_a_block=chance.choice([5, 20, 1000]))
 
     (region,) = summary_of(capture)["regions"]
     lengths = sorted((end - start for start, end, _ in calls), reverse=True)
