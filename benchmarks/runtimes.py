@@ -40,7 +40,7 @@ def measure(runtime: str, model: str, runs: int) -> dict[str, float]:
 
 
 def pytorch(profiler: str) -> dict[str, float]:
-    return measure("pytorch", "convolutional", 2000) | measure("pytorch", "tiny", 2000)
+    return measure("pytorch", "convolutional", 1000) | measure("pytorch", "tiny", 2000)
 
 
 def litert(profiler: str) -> dict[str, float]:
