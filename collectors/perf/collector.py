@@ -29,7 +29,7 @@ from pyagent.wire.data.frames import UNWIND_ATTRIBUTE, WAITS_ATTRIBUTE, Attrs, a
 from pyagent.wire.errors import Failure
 
 if TYPE_CHECKING:
-    from pyagent.collectors.perf.unwinding import Unwinder
+    from pyagent.collectors.perf.copies.unwinder import Unwinder
 
 _RING_BYTES, _COPYING_RING_BYTES = 4 << 20, 16 << 20
 _ATTACH_ATTEMPTS = 3
@@ -114,7 +114,7 @@ class PerfCollector(Collector):
             run.poll(self._events, counting, Pace())
 
     def _prepare_unwinding(self, layout: EventLayout, events: OpenEvents, copied_bytes: int) -> None:
-        from pyagent.collectors.perf.unwinding import Unwinder
+        from pyagent.collectors.perf.copies.unwinder import Unwinder
 
         importlib.import_module("elftools.elf.elffile")  # now, and not while a ring fills
         self._unwinder = Unwinder(layout.registers, events.copying)
@@ -142,9 +142,8 @@ class PerfCollector(Collector):
     def _map_rings(self, layout: EventLayout) -> perf.Attr:
         """As large as the limit on locked memory allows, up to the default. Returns their owner."""
         pages = self._run.sampling.ring_pages
-        size = (
-            pages * mmap.PAGESIZE if pages else _COPYING_RING_BYTES if self._run.sampling.copies_stacks else _RING_BYTES
-        )
+        usual_bytes = _COPYING_RING_BYTES if self._run.sampling.copies_stacks else _RING_BYTES
+        size = pages * mmap.PAGESIZE if pages else usual_bytes
         while True:
             try:
                 for cpu in cpus_in_state("present"):

@@ -19,7 +19,7 @@ from pyagent.wire.data.mappings import parse_mmap2
 from pyagent.wire.data.packed import MAX_PACKED_BYTES, pack_all
 
 if TYPE_CHECKING:
-    from pyagent.collectors.perf.unwinding import Unwinder
+    from pyagent.collectors.perf.copies.unwinder import Unwinder
 
 # NumPy packs far faster than plain Python, but costs time and memory to load. It is loaded once the rounds have
 # together held this much more than the easy amount each: so at once when a ring wakes us, never at a low rate.

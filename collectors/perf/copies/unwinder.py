@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from pyagent.apc.unwind.rules import PC
 from pyagent.apc.unwind.walker import Walk
-from pyagent.collectors.perf.registers import KernelRegisters
+from pyagent.collectors.perf.copies.registers import KernelRegisters
+from pyagent.collectors.perf.copies.spaces import Spaces
 from pyagent.collectors.perf.ring import Ring
-from pyagent.collectors.perf.spaces import Spaces
 from pyagent.wire.data import perf
 from pyagent.wire.data.mappings import parse_mmap2
 from pyagent.wire.data.perf import Attr, Record, Sample
