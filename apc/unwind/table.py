@@ -81,8 +81,9 @@ class UnwindTable:
     def entry_at(self, offset: int) -> Entry | None:
         if (shift := self._shift(offset)) is None:
             return None
-        entry = self._eh_frame and self._eh_frame.entry_for(offset + shift)
-        return entry or (self._debug_frame and self._debug_frame.entry_for(offset + shift))
+        if self._eh_frame and (entry := self._eh_frame.entry_for(offset + shift)):
+            return entry
+        return self._debug_frame.entry_for(offset + shift) if self._debug_frame else None
 
     def range_at(self, offset: int) -> tuple[int, int] | None:
         """Of its function."""
