@@ -121,7 +121,10 @@ class Codes:
         start = address + (layout.ascii_text if state & layouts.STRING_IS_ASCII else layout.wide_text)
         length = min(self._size_in(header), MOST_NAME_CHARACTERS)
         raw = self._reader.read(start, (length + 1) * width)  # with its end, which tells it from a longer one
-        return raw[:-width].decode(_ENCODINGS[width], "replace"), (start, raw)
+        text, _, rest = raw.decode(_ENCODINGS[width], "replace").partition("\0")
+        if rest or (len(text) != length and length < MOST_NAME_CHARACTERS):
+            raise Unreadable
+        return text[:length], (start, raw)
 
     def _size_in(self, header: bytes) -> int:
         word = self._layout.word

@@ -92,6 +92,7 @@ def test_calls_far_shorter_than_a_read_hang_under_their_true_callers(python):
         stacks = collections.Counter(";".join(names(read.stack(process.pid))[2:]) for _ in range(3000))
     true = ("", "outer_a", "outer_b", "outer_a;inner_a", "outer_b;inner_b")
     assert sum(count for stack, count in stacks.items() if stack not in true) < 30, stacks
+    assert any(stack.startswith("outer_") for stack in stacks)
 
 
 def test_a_stack_over_several_chunks_is_whole_and_one_beyond_the_limit_says_so(python):
@@ -118,17 +119,14 @@ def test_any_damaged_word_outside_the_names_gives_true_names_or_none(python):
     seen = collections.Counter()
     for _ in range(400):
         address, raw = chance.choice(regions)
-        at = chance.choice([at for at in range(0, len(raw), 8) if any(raw[at : at + 8])] or [0])
+        size = 32 if len(raw) == layout.ascii_text else len(raw)  # a string's encoding is part of the name
+        at = chance.choice([at for at in range(0, size, 8) if any(raw[at : at + 8])] or [0])
         word = chance.choice([0, 1, 2**64 - 1, chance.getrandbits(64), chance.choice(addresses), address + at])
         damaged = Image({**image.regions, address: (raw[:at] + word.to_bytes(8, "little") + raw[at + 8 :])[: len(raw)]})
         with contextlib.suppress(Unknown, Unreadable, Moved):
             seen.update(name for stack in stacks_in(damaged, *known) for name in names(stack))
     assert layout.word == 8 and seen["innermost"] > 100 and seen[UNREADABLE.name]
-    # A string's own damaged length can only shorten it.
-    assert {name for name in seen if not any(each.startswith(name) for each in true)} <= {
-        UNREADABLE.name,
-        MISSING_CALLERS.name,
-    }
+    assert seen.keys() <= {*true, UNREADABLE.name, MISSING_CALLERS.name}
 
 
 def test_a_program_that_is_not_python_is_left_alone():
