@@ -102,7 +102,7 @@ class Sampler:
         due_ns, period_ns = now_ns(), self._period_ns
         while self._is_ticking:
             shift_ns, woken_ns = 0, now_ns()
-            for thread in self._cpus.threads(max(due_ns, woken_ns - _PROMPT_NS), self._scout.suspects):
+            for thread in self._cpus.threads(due_ns, self._scout.suspects):
                 shift_ns = self._sample(woken_ns, *thread) or shift_ns
             due_ns += period_ns + shift_ns
             if (delay_ns := due_ns - (now := now_ns())) < period_ns // 4:  # it is late, or slow
