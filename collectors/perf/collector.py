@@ -179,7 +179,7 @@ class PerfCollector(Collector):
         assert self._events is not None
         if self._run.sampling.system_wide:
             self._open([event.ANY], self._online)
-        elif self._run.launched_pid is not None:
+        elif self._run.launched_pid is not None and not self._run.pids:
             self._open([self._run.launched_pid], self._rings)
         else:
             self._open_running_threads(self._events)
@@ -241,8 +241,7 @@ class PerfCollector(Collector):
         self._stack.push_async_callback(self._drain.finish)
         for events in filter(None, (self._trackers, self._events)):
             self._stack.callback(events.disable)
-            if run.sampling.system_wide or run.launched_pid is None:  # a launched program's exec enables its events
-                events.enable(events.places)
+            events.enable([place for place in events.places if place[0] != run.launched_pid])  # its exec enables those
         if self._waits is not None:
             self._stack.push_async_callback(self._waits.finish)
             run.on_calls, self._drain.on_flush = self._waits.begin, self._waits.regulate
@@ -255,7 +254,7 @@ class PerfCollector(Collector):
         if run.sampling.inherit == "poll":
             self._in_background(self._poll_for_threads())
         # Mappings are read once the events run, so that none falls between the two.
-        if run.sampling.system_wide or run.launched_pid is None:
+        if run.sampling.system_wide or run.pids:
             await self._describe(run.output)
 
     def recap(self, recipient: Recipient) -> None:
@@ -284,7 +283,7 @@ class PerfCollector(Collector):
     async def _poll_for_threads(self) -> None:
         assert self._events is not None
         # One that was born while we attached may have inherited no tracker.
-        is_tracked = self._run.launched_pid is not None
+        is_tracked = not self._run.pids
         while True:
             await asyncio.sleep(_THREAD_POLL_S)
             living, attached = processes.threads_of(self._family.members()), {tid for tid, _ in self._events.places}

@@ -356,3 +356,9 @@ def test_the_system_call_follows_the_process_not_the_kernel():
         364,
         364,
     ]
+
+
+def test_an_attached_process_beside_a_launched_one(work, spawn):
+    target = spawn(work, "await", "go", "thread", 300, "touch", "done")
+    summary = capture("--pid", target.pid, "--app", work, "touch", "go", "fork", 300, "await", "done")
+    assert share(summary, "in_thread", "total") > 0.3 and share(summary, "in_child", "total") > 0.3
