@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.schema import Summary
 from pyagent.apc.analysis.summary import summarise
 from pyagent.apc.analysis.tables import table

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.analysis.functions import CallStacks
+from pyagent.apc.analysis.profile.functions import CallStacks
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Samples
 from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.decode.facts import Network

@@ -6,8 +6,8 @@ import functools
 import numpy as np
 
 from pyagent.apc.analysis import schema
-from pyagent.apc.analysis.functions import CallStacks, Tally
-from pyagent.apc.analysis.python_samples import PythonSamples, python_functions, python_samples
+from pyagent.apc.analysis.profile.functions import CallStacks, Tally
+from pyagent.apc.analysis.profile.python_samples import PythonSamples, python_functions, python_samples
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, numbered, pid_of, sums_by, tid_of, where
 from pyagent.apc.model.calls import CallGroup

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypedDict
 
-from pyagent.apc.analysis.fallback import Fallback
+from pyagent.apc.analysis.networks.fallback import Fallback
 from pyagent.apc.analysis.networks.tokens import Tokens
 from pyagent.apc.analysis.slow.schema import OffCpu, Spread
 from pyagent.apc.energy.calls import Energy

@@ -4,10 +4,10 @@ import numpy as np
 
 from pyagent.apc.analysis import board, schema
 from pyagent.apc.analysis.counters import counter_summaries
-from pyagent.apc.analysis.functions import Profile, Tally
-from pyagent.apc.analysis.lines import LineTally, hottest_lines, notes_on_names
 from pyagent.apc.analysis.networks.unseen import unseen_runtimes
-from pyagent.apc.analysis.python_samples import python_functions, python_lines, python_samples
+from pyagent.apc.analysis.profile.functions import Profile, Tally
+from pyagent.apc.analysis.profile.lines import LineTally, hottest_lines, notes_on_names
+from pyagent.apc.analysis.profile.python_samples import python_functions, python_lines, python_samples
 from pyagent.apc.analysis.slow.calls import add_slow_calls
 from pyagent.apc.analysis.slow.off_cpu import off_cpu
 from pyagent.apc.analysis.threads import CpuUse

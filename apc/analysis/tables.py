@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from pyagent.apc.analysis import events
 from pyagent.apc.analysis.events import Events, events_of, sample_events
-from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.analysis.stacks import stack_counts
+from pyagent.apc.analysis.profile.functions import Profile
+from pyagent.apc.analysis.profile.stacks import stack_counts
 from pyagent.apc.decode.columns import Floats
 from pyagent.apc.model.capture import Capture
 from pyagent.wire.data.words import Words

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pyagent.apc.analysis import schema
-from pyagent.apc.analysis.functions import CallStacks
 from pyagent.apc.analysis.inside import NOT_LOOKED_INTO, Inside
 from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, unevenness, whole_s
 from pyagent.apc.analysis.networks.placement import backend_remarks, verdict
 from pyagent.apc.analysis.networks.tokens import token_figures
+from pyagent.apc.analysis.profile.functions import CallStacks
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import pid_of, tid_of
 from pyagent.apc.decode.facts import Network

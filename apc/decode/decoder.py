@@ -8,9 +8,9 @@ import numpy as np
 
 from pyagent.apc.decode.blocks import Block, Ending, Samples, Slices, Stacks, Values, extent
 from pyagent.apc.decode.columns import NO_ROWS, joined
-from pyagent.apc.decode.external import ExternalStreams
 from pyagent.apc.decode.facts import CpuChange, Facts
 from pyagent.apc.decode.journal import Journal
+from pyagent.apc.decode.programs.external import ExternalStreams
 from pyagent.apc.decode.records import NO_KEY, Records
 from pyagent.apc.decode.series import SeriesBuilder
 from pyagent.apc.decode.slices import SliceFinder

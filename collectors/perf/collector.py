@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 from pyagent.collectors.base import Board, Chosen, Collector, Gap, Offer, Pace, Recipient, Run, gap_note, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
 from pyagent.collectors.perf import event, processes
+from pyagent.collectors.perf.counters.offers import SCHED_SWITCH, PerfOffer, perf_offers
+from pyagent.collectors.perf.counters.pmu import NO_PMU, Pmu
+from pyagent.collectors.perf.counters.tracefs import find_tracefs
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
 from pyagent.collectors.perf.layout import EventLayout, Planned, as_announced, copy_bytes
-from pyagent.collectors.perf.offers import SCHED_SWITCH, PerfOffer, perf_offers
 from pyagent.collectors.perf.opened import OpenEvents
-from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.collectors.perf.ring import Ring
-from pyagent.collectors.perf.tracefs import find_tracefs
 from pyagent.collectors.perf.waits import WaitStacks
 from pyagent.collectors.polling.files import FileReader
 from pyagent.linux.files import list_folder, read_bytes, read_text

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pyagent.collectors.base import Chosen, Sampling
-from pyagent.collectors.perf import tracefs
 from pyagent.collectors.perf.copies.registers import kernel_registers
+from pyagent.collectors.perf.counters import tracefs
+from pyagent.collectors.perf.counters.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH, PerfOffer
 from pyagent.collectors.perf.event import USER_ONLY, Access
-from pyagent.collectors.perf.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH, PerfOffer
 from pyagent.wire.data import perf
 from pyagent.wire.data.perf import Attr, EventType, Flag, Read, Sample, Software
 

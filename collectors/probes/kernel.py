@@ -13,8 +13,8 @@ import subprocess
 from collections.abc import Iterable, Mapping
 
 from pyagent.collectors.perf import event
+from pyagent.collectors.perf.counters.tracefs import NO_TRACEFS, find_tracefs, read_format
 from pyagent.collectors.perf.ring import Ring
-from pyagent.collectors.perf.tracefs import NO_TRACEFS, find_tracefs, read_format
 from pyagent.collectors.probes.sites import Batch, Subject
 from pyagent.linux.files import read_bytes
 from pyagent.linux.processes import is_alive

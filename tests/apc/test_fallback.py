@@ -2,7 +2,7 @@
 
 import pytest
 
-from pyagent.apc.analysis.fallback import PlacedLayer, judge_fallback
+from pyagent.apc.analysis.networks.fallback import PlacedLayer, judge_fallback
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,13 @@ from support import DATA, approximately, by_name, capture, failure, frames_of, p
 
 from pyagent.apc import load
 from pyagent.apc.analysis.events import events_of
-from pyagent.apc.analysis.functions import Profile
-from pyagent.apc.analysis.stacks import stack_counts
+from pyagent.apc.analysis.profile.functions import Profile
+from pyagent.apc.analysis.profile.stacks import stack_counts
 from pyagent.apc.decode.blocks import Calls
 from pyagent.apc.decode.decoder import Decoder
-from pyagent.apc.decode.external import ExternalStreams
 from pyagent.apc.decode.facts import Facts
 from pyagent.apc.decode.journal import Journal
+from pyagent.apc.decode.programs.external import ExternalStreams
 from pyagent.apc.folder import cache, saved, survey
 from pyagent.apc.folder.saved import open_capture
 from pyagent.apc.model.live import LiveCapture

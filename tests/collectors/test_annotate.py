@@ -31,9 +31,9 @@ from support import (
     wait_for_data,
 )
 
-from pyagent.apc.decode.external import ExternalStreams
 from pyagent.apc.decode.facts import Facts
 from pyagent.apc.decode.journal import Journal
+from pyagent.apc.decode.programs.external import ExternalStreams
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.programs import annotate
 

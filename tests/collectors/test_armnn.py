@@ -33,8 +33,8 @@ from support import (
 )
 
 from pyagent.apc.analysis.networks.placement import backend_remarks
-from pyagent.apc.decode.armnn import ArmnnStream
 from pyagent.apc.decode.facts import Facts, Network
+from pyagent.apc.decode.programs.armnn import ArmnnStream
 from pyagent.apc.model.calls import network_groups
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.errors import WireError

@@ -29,9 +29,9 @@ from support import (
 
 from pyagent.collectors.base import Sampling
 from pyagent.collectors.cpus import find_clusters
+from pyagent.collectors.perf.counters.pmu import Pmu
 from pyagent.collectors.perf.event import Access
 from pyagent.collectors.perf.layout import EventLayout
-from pyagent.collectors.perf.pmu import Pmu
 from pyagent.linux.libc import syscall_number
 from pyagent.linux.processes import withheld_ns
 from pyagent.wire.data.frames import MAX_PERF_DATA_BYTES, Attrs, Frame, parse_frame

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import by_name, require, require_isolation
 
-from pyagent.collectors.perf.tracefs import find_tracefs
+from pyagent.collectors.perf.counters.tracefs import find_tracefs
 
 ROUNDS = 20
 SELF_TIMED = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.summary import summarise
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Calls, Ending, Runs, Samples, Series, Slices, Stacks, Values
 from pyagent.apc.decode.columns import task_of, where

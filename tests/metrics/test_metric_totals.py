@@ -18,9 +18,9 @@ from pyagent.agent.metrics.totals import Total
 from pyagent.agent.metrics.uneven_clock import UnevenClock, interval_ns
 from pyagent.agent.options import parse_options
 from pyagent.agent.settings import Settings
-from pyagent.apc.decode.armnn import ArmnnStream
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE
 from pyagent.apc.decode.facts import Facts
+from pyagent.apc.decode.programs.armnn import ArmnnStream
 from pyagent.collectors.base import Dated, Gap
 from pyagent.collectors.polling.readings import Backlog
 from pyagent.linux.libc import Timer

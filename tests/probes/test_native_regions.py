@@ -24,7 +24,7 @@ from support import (
     with_mounts,
 )
 
-from pyagent.collectors.perf.tracefs import find_tracefs
+from pyagent.collectors.perf.counters.tracefs import find_tracefs
 from pyagent.collectors.probes.collector import MOST_HITS_IN_A_BURST, Allowance
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -9,9 +9,9 @@ from binaries import BLUR, build_inlined
 from support import by_name, failure, pyagent, report, require_isolation
 
 from pyagent.apc import load
-from pyagent.apc.analysis.callers import _matches
+from pyagent.apc.analysis.profile.callers import _matches
 from pyagent.apc.symbols.names import Symbol
-from pyagent.tools.report.function_tables import label_of
+from pyagent.tools.report.tables.function_tables import label_of
 
 NAMES = [
     "main",

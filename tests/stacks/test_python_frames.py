@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from pyagent.apc.analysis.python_frames import PythonFrames
+from pyagent.apc.analysis.profile.python_frames import PythonFrames
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import task_of
 from pyagent.apc.decode.journal import Journal

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.terminal.arguments import Parser
 from pyagent.terminal.console import Console
 from pyagent.terminal.progress import showing_progress

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from pyagent.apc.analysis.board import Benchmark
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.schema import Summary
 from pyagent.apc.analysis.summary import summarise
 from pyagent.apc.model.capture import Capture
@@ -76,7 +76,7 @@ def main(arguments: Sequence[str]) -> None:
 
             write_page(options.html, capture, profile, summary, as_text(summary, options.top))
         if options.callers is not None:
-            from pyagent.apc.analysis.callers import callers_of
+            from pyagent.apc.analysis.profile.callers import callers_of
 
             summary["callers"] = callers_of(options.callers, profile)
     if options.json:

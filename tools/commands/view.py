@@ -9,7 +9,7 @@ import threading
 import webbrowser
 from collections.abc import Sequence
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.summary import summarise
 from pyagent.apc.folder import DATA
 from pyagent.terminal.arguments import Parser, port_number

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.tables import COLUMNS, ROW_KINDS, Rows, rows_of
 from pyagent.apc.decode.columns import distinct, where
 from pyagent.apc.model.capture import Capture

@@ -4,9 +4,9 @@ import collections
 import functools
 from collections.abc import Iterable, Iterator
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
+from pyagent.apc.analysis.profile.stacks import stack_counts
 from pyagent.apc.analysis.slow import off_cpu
-from pyagent.apc.analysis.stacks import stack_counts
 from pyagent.apc.model.capture import Capture
 from pyagent.wire.errors import Failure
 from pyagent.wire.text import printable

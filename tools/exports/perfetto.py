@@ -9,7 +9,7 @@ import numpy as np
 
 from pyagent.apc.analysis.curves import Curve, Curves
 from pyagent.apc.analysis.events import Events, events_of
-from pyagent.apc.analysis.functions import CallStacks, Profile
+from pyagent.apc.analysis.profile.functions import CallStacks, Profile
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import numbered, pid_of, rows_by_value, task_of, tid_of, where
 from pyagent.apc.model.capture import Capture

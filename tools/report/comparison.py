@@ -10,8 +10,8 @@ from pyagent.apc.analysis.networks.families import Family, families
 from pyagent.apc.analysis.schema import Compared, Network, Region, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units, layer_name
-from pyagent.tools.report.layer_tables import MOST_IN_ORDER
 from pyagent.tools.report.noise import ratio_interval
+from pyagent.tools.report.tables.layer_tables import MOST_IN_ORDER
 
 Figures = Iterator[tuple[tuple[str, str], float | str | None]]  # each by its name and unit
 Pair = tuple[Network | None, Network | None]  # this capture's, and the baseline's

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from pyagent.apc.analysis.schema import Counter, Statistics, Summary
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report import (
+from pyagent.tools.report import comparison
+from pyagent.tools.report.doubts import doubts_about_run
+from pyagent.tools.report.tables import (
     board_tables,
     caller_tables,
-    comparison,
     function_tables,
     python_tables,
     slow_tables,
     work_tables,
 )
-from pyagent.tools.report.doubts import doubts_about_run
 from pyagent.wire.losses import loss_of
 from pyagent.wire.text import describe_exit, describe_losses, printable
 

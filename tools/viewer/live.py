@@ -4,7 +4,7 @@ import asyncio
 import collections
 
 from pyagent.apc.analysis.curves import Curves
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.slow.losses import record_times
 from pyagent.apc.folder import CAPTURED, EVENTS
 from pyagent.apc.model.capture import Capture

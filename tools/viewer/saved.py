@@ -4,7 +4,7 @@ import base64
 import zlib
 
 from pyagent.apc.analysis.curves import Curves
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.schema import Summary
 from pyagent.apc.model.capture import Capture
 from pyagent.tools.output_file import output_file

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from pyagent.apc.analysis.curves import Curves
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.slow.off_cpu import stays
 from pyagent.apc.decode.columns import NO_ROWS, numbered
 from pyagent.apc.model.capture import Capture

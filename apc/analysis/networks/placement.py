@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from pyagent.apc.analysis import schema
-from pyagent.apc.analysis.fallback import Fallback, PlacedLayer, is_cpu, judge_fallback
+from pyagent.apc.analysis.networks.fallback import Fallback, PlacedLayer, is_cpu, judge_fallback
 from pyagent.apc.decode.facts import Network
 from pyagent.apc.model.calls import is_queued, only_queues
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pyagent.apc.analysis.python_samples import python_samples
+from pyagent.apc.analysis.profile.python_samples import python_samples
 from pyagent.apc.analysis.slow.stacks import StackTable
 from pyagent.apc.analysis.slow.waits import WaitFinder, Waits
 from pyagent.apc.decode.blocks import Slices

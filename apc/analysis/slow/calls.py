@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyagent.apc.analysis import schema
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.slow.accounts import Account, fill_in
 from pyagent.apc.analysis.slow.causes import Explainer, Setting
 from pyagent.apc.analysis.slow.schema import Spread

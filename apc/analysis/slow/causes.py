@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from pyagent.apc.analysis.python_samples import functions_of
+from pyagent.apc.analysis.profile.python_samples import functions_of
 from pyagent.apc.analysis.slow.accounts import CLOCKS_AGREE_NS, Account, ThreadAccount
 from pyagent.apc.analysis.slow.kinds import kinds_of_waits
 from pyagent.apc.analysis.slow.readings import Readings

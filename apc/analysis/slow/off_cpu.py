@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.analysis.slow.kinds import kinds_of_waits
 from pyagent.apc.analysis.slow.schema import Cause, OffCpu
 from pyagent.apc.analysis.slow.stacks import NO_STACK, StackTable

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.decode.blocks import Samples, Stacks
 from pyagent.apc.decode.columns import numbered
 from pyagent.apc.model.capture import Capture

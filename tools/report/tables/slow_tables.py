@@ -6,7 +6,7 @@ from pyagent.apc.analysis.schema import Network, Region, Summary
 from pyagent.apc.analysis.slow.schema import Bin, OffCpu, SlowCall
 from pyagent.terminal.table import table
 from pyagent.terminal.units import function_name, in_units
-from pyagent.tools.report.layer_tables import network_title
+from pyagent.tools.report.tables.layer_tables import network_title
 from pyagent.wire.text import printable
 
 _MOST_SHOWN = 5  # regions and networks, unless --top is raised

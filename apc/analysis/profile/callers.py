@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyagent.apc.analysis.functions import CallStacks, Profile
+from pyagent.apc.analysis.profile.functions import CallStacks, Profile
 from pyagent.apc.analysis.schema import Callers, Neighbour
 from pyagent.apc.decode.columns import distinct, sums_by
 from pyagent.apc.symbols.names import Symbol

@@ -6,7 +6,7 @@ from pyagent.apc.analysis.schema import Summary
 from pyagent.apc.energy.calls import Energy
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units, layer_name
-from pyagent.tools.report.layer_tables import longest_networks, shown_layers
+from pyagent.tools.report.tables.layer_tables import longest_networks, shown_layers
 from pyagent.wire.text import printable
 
 _HEADINGS = ("<Energy per call", "<Rail", "Mean", "+/-", "Above idle", "Median", "Spread")

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from pyagent.apc.decode.annotations import AnnotationStream, is_in_capture
 from pyagent.apc.decode.blocks import WHOLE_INFERENCE, Runs
 from pyagent.apc.decode.columns import rows_by_value, where
 from pyagent.apc.decode.facts import Facts, Layer, Network
+from pyagent.apc.decode.programs.annotations import AnnotationStream, is_in_capture
 from pyagent.wire.data.words import Words
 from pyagent.wire.notes import NetworkNote
 from pyagent.wire.programs.annotate import Annotation

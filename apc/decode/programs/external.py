@@ -2,12 +2,12 @@
 
 import itertools
 
-from pyagent.apc.decode.annotations import Annotations, AnnotationStream
-from pyagent.apc.decode.armnn import ArmnnStream
 from pyagent.apc.decode.blocks import Block, Values
 from pyagent.apc.decode.facts import Facts
 from pyagent.apc.decode.journal import Journal
-from pyagent.apc.decode.models import ModelStream
+from pyagent.apc.decode.programs.annotations import Annotations, AnnotationStream
+from pyagent.apc.decode.programs.armnn import ArmnnStream
+from pyagent.apc.decode.programs.models import ModelStream
 from pyagent.wire.data.frames import CLOSE_STREAM
 from pyagent.wire.data.packed import P32
 from pyagent.wire.errors import WireError

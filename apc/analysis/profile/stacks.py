@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pyagent.apc.analysis.functions import Profile
+from pyagent.apc.analysis.profile.functions import Profile
 from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of
 from pyagent.apc.model.capture import Capture
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pyagent.apc.analysis.schema import Callers, Neighbour
 from pyagent.terminal.table import table
-from pyagent.tools.report.function_tables import label_of
+from pyagent.tools.report.tables.function_tables import label_of
 from pyagent.wire.text import printable
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from pyagent.apc.analysis.fallback import sentence
+from pyagent.apc.analysis.networks.fallback import sentence
 from pyagent.apc.analysis.schema import Function, Inside, Network, Summary, Timing
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report import energy_tables, layer_tables
-from pyagent.tools.report.function_tables import label_of
-from pyagent.tools.report.layer_tables import longest_networks, network_title
-from pyagent.tools.report.python_tables import hottest_inside
-from pyagent.tools.report.token_tables import token_lines
+from pyagent.tools.report.tables import energy_tables, layer_tables
+from pyagent.tools.report.tables.function_tables import label_of
+from pyagent.tools.report.tables.layer_tables import longest_networks, network_title
+from pyagent.tools.report.tables.python_tables import hottest_inside
+from pyagent.tools.report.tables.token_tables import token_lines
 from pyagent.wire.text import printable
 
 _TIMES = ("Mean", "p50", "p99", "First", "Mean of rest")

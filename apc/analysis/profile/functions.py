@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyagent.apc.analysis.python_frames import PythonFrames
+from pyagent.apc.analysis.profile.python_frames import PythonFrames
 from pyagent.apc.analysis.schema import Function
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, distinct, sums_by

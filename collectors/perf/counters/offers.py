@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyagent.collectors.base import Board, Offer
-from pyagent.collectors.perf import tracefs
+from pyagent.collectors.perf.counters import tracefs
+from pyagent.collectors.perf.counters.pmu import NO_PMU, Pmu
 from pyagent.collectors.perf.event import Access
-from pyagent.collectors.perf.pmu import NO_PMU, Pmu
 from pyagent.wire.catalogue import Counter, slots
 from pyagent.wire.data.perf import Software
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyagent.apc.analysis.python_samples import PythonSamples, functions_of, python_samples
+from pyagent.apc.analysis.profile.python_samples import PythonSamples, functions_of, python_samples
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import Mask, numbered, where
 from pyagent.apc.model.capture import Capture

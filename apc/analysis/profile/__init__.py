@@ -1,0 +1,1 @@
+"""Samples as named stacks: functions, lines, callers and Python frames."""

@@ -1,0 +1,1 @@
+"""The byte streams that profiled programs send."""

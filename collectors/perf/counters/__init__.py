@@ -1,0 +1,1 @@
+"""What perf can count on this machine: PMUs, software events and tracepoints."""

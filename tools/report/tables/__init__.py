@@ -1,0 +1,1 @@
+"""The sections of the text report, a module for each subject."""
