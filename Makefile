@@ -5,14 +5,13 @@ KEPT := CI,DEBIAN_MIRROR,GATORD,LIVE_S
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT))
 SOURCES := wire linux terminal link apc collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 libdw1 mount python3-venv sudo util-linux
-TEST_PACKAGES := avahi-daemon avahi-utils binutils-aarch64-linux-gnu binutils-arm-linux-gnueabihf chromium clang dbus \
-	debuginfod dwz g++-aarch64-linux-gnu gcc-arm-linux-gnueabihf golang-go libc6-dbg libc6-dev-arm64-cross \
-	libc6-dev-armhf-cross llvm xz-utils fonts-dejavu-core
+COMPILERS := clang g++-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
+TEST_PACKAGES := $(COMPILERS) avahi-daemon avahi-utils chromium dbus debuginfod dwz fonts-dejavu-core golang-go \
+	libc6-dbg llvm xz-utils
 DEB_PACKAGES := build-essential git $(shell sed -n '/^Build-Depends:/,/[^,]$$/p' debian/control | \
 	sed 's/Build-Depends://; s/,//; s/-compat.*//; s/dh-sequence-python3/dh-python/')
 ROOT_PACKAGES := debian-archive-keyring gpg mmdebstrap
-BOARD_PACKAGES := cpio e2fsprogs gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross \
-	libc6-dev-armhf-cross openssh-client qemu-system-arm
+BOARD_PACKAGES := $(COMPILERS) cpio e2fsprogs openssh-client qemu-system-arm
 PROMETHEUS := prometheus prometheus-node-exporter
 PYTEST = $(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider
 
@@ -48,7 +47,7 @@ test-deb: install deb
 	$(PYTEST) tests/packages/check_deb.py $(TESTS)
 
 # check_board.py comes last, since it ends by removing the package.
-test-board: bundle
+test-board: bundle test-programs
 	@$(call apt_install,$(BOARD_PACKAGES))
 	$(PYTEST) $(wildcard tests/packages/board_*.py) tests/packages/check_board.py $(TESTS)
 

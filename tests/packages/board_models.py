@@ -16,12 +16,12 @@ WHEELS = "--platform", "manylinux_2_28_aarch64", "--platform", "manylinux2014_aa
 @pytest.fixture(scope="module")
 def onnx_board(board, online, tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")
-    with online():
-        wanted = "--only-binary=:all:", "--no-compile", "--no-deps", "onnxruntime", "numpy"
-        roots.output_of(sys.executable, "-m", "pip", "install", "-q", "--target", folder, *WHEELS, *wanted)
     (folder / "predict.py").write_text((ROOT / "examples/predict.py").read_text())
     building = "import predict; predict.build_model('classifier.onnx')"
     subprocess.run([installed_program("runtimes/bin/python"), "-B", "-c", building], cwd=folder, check=True)
+    with online():  # only now, since this machine's Python must not meet Arm's NumPy
+        wanted = "--only-binary=:all:", "--no-compile", "--no-deps", "onnxruntime", "numpy"
+        roots.output_of(sys.executable, "-m", "pip", "install", "-q", "--target", folder, *WHEELS, *wanted)
     with subprocess.Popen(["tar", "c", "--exclude=tests", "-C", folder, "."], stdout=subprocess.PIPE) as packing:
         unpacking = "mkdir /srv/onnx; tar x -C /srv/onnx; chmod -R a+rX /srv/onnx"
         subprocess.run(board.ssh(unpacking), stdin=packing.stdout, check=True)
