@@ -191,7 +191,7 @@ def test_equal_empty_and_odd_names_stay_distinct_across_networks_and_processes(c
 
 
 def test_a_program_started_before_the_capture_has_its_layer_names_in_every_capture(daemon, spawn, chain):
-    daemon()
+    daemon("-r", "none", "-k", "yes")  # so that the reports on the growing capture stay quick
     names = ["inference", *(f"layer{index}" for index in range(59))]
     steps = ["width", 30_000, "load", ",".join(names), "run", 30, "touch", "loaded"]
     program = spawn(
@@ -279,7 +279,7 @@ def test_only_a_trusted_users_sender_thread_is_made_real_time(daemon, spawn, cha
 
 def test_a_program_whose_sender_is_slow_has_a_timeline_only_while_it_is_captured(daemon, spawn, chain):
     """With a timeline, inferences this short abort a program that shares one core with its sender."""
-    daemon()
+    daemon("-r", "none", "-k", "yes")  # so that the reports on the growing capture stay quick
     os.chmod(".", 0o777)
     slow = ["load", "a,b", "touch", "loaded", "await", "captured", "run", 3, "touch", "ran", "await", "alone"]
     quick = ["width", 100, "load", "c", "time", 20_000]

@@ -72,15 +72,20 @@ def _facts(capture: Capture) -> Iterator[str]:
 
 
 def samples(profile: Profile) -> Samples:
+    native = _sampled(profile, with_python=False) if profile.has_python else None
+    return {**_sampled(profile, with_python=True), "native": native, "waits": None}
+
+
+def _sampled(profile: Profile, with_python: bool) -> Stacked:
     numbers: dict[tuple[tuple[int, ...], int], int] = {}  # by the frames, and the function that ran
     times_ns, stack = [NO_ROWS], [NO_ROWS]
-    for block, stacks in profile.blocks():
+    for block, stacks in profile.blocks(with_python):
         merged, of_sample = stacks.merged()
         pairs, of_sample = numbered(of_sample << 32 | stacks.leaves.function + 1)
         keys = ((merged[pair >> 32], (pair & 0xFFFFFFFF) - 1) for pair in pairs.tolist())
         stack.append(np.array([numbers.setdefault(each, len(numbers)) for each in keys], np.int64)[of_sample])
         times_ns.append(block.time_ns)
-    return {**_stacked(times_ns, stack, numbers, profile.symbols), "waits": None}
+    return _stacked(times_ns, stack, numbers, profile.symbols)
 
 
 def waits(capture: Capture, profile: Profile) -> Waits | None:

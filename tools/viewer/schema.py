@@ -83,6 +83,7 @@ class Waits(Stacked):
 
 
 class Samples(Stacked):
+    native: Stacked | None  # the same without Python's frames, as the table of functions counts them
     waits: Waits | None  # of a saved capture with -Y yes
 
 

@@ -63,9 +63,13 @@ class Profile:
         located = self._checker.checked(self._capture.contents.address_maps.locate(samples))
         return CallStacks(located.of_sample, *self.names.frames(located))
 
-    def blocks(self) -> Iterator[tuple[Samples, CallStacks]]:
-        """Of the samples that are the profile, with their Python frames."""
-        python = PythonFrames(self._capture, self.names) if self._capture.journal.python.frames else None
+    @property
+    def has_python(self) -> bool:
+        return bool(self._capture.journal.python.frames)
+
+    def blocks(self, with_python: bool = True) -> Iterator[tuple[Samples, CallStacks]]:
+        """Of the samples that are the profile. Python's frames take the place of the interpreter's own."""
+        python = PythonFrames(self._capture, self.names) if with_python and self.has_python else None
         for samples in self._capture.samples(self._capture.profile_keys):
             stacks = self.stacks(samples)
             if python and (mixed := python.mixed_into(samples, stacks.leaves.function, stacks.merged)):

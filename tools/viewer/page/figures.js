@@ -52,11 +52,14 @@ function hasLostRecords([from, to]) {
     start.some((time, at) => labels[label[at]][0] === "loss" && time < to && time + length[at] >= from));
 }
 
+const CUT = "[missing callers]"; // a mark in a stack, and no function
+
 /** @param {Samples | null} samples @param {TimeRange} range @param {string} [remark] */
 function showFunctions(samples, range, remark) {
   const stacks = samples ? stacksWithin(samples, range) : [];
   const all = samplesIn(stacks);
-  const functions = tallies(stacks, samples?.symbols ?? []).filter((each) => each.total);
+  const native = samples?.native ? stacksWithin(samples.native, range) : stacks;
+  const functions = tallies(native, samples?.symbols ?? []).filter((each) => each.total && each.module !== CUT);
   functions.sort((a, b) => b.self - a.self || b.total - a.total);
   fillTable(byId("functions"), [`Function (${counted(all, "sample")})`, "Self", "Total"], functions, (each) =>
     tableRow("td", [each.name, percent(each.self, all), percent(each.total, all)], `${each.name}\n${each.module}`));

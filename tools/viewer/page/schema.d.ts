@@ -66,6 +66,7 @@ interface Waits extends Stacked {
 }
 
 interface Samples extends Stacked {
+  native: Stacked | null;
   waits: Waits | null;
 }
 

@@ -110,7 +110,7 @@ export function timedInferences(track, [from, to]) {
   return { count: timed.count - 1, total: timed.total - firstLength, cold: first };
 }
 
-/** Each call stack that was sampled in the range, outermost first. @param {Samples} samples @param {TimeRange} range */
+/** Each call stack that was sampled in the range, outermost first. @param {Stacked} samples @param {TimeRange} range */
 export function stacksWithin({ time, stack, frames, starts, running }, [from, to]) {
   const counts = new Uint32Array(starts.length - 1);
   for (let index = 0; index < time.length; index++) if (time[index] >= from && time[index] < to) counts[stack[index]]++;
