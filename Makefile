@@ -20,7 +20,8 @@ apt_install = missing=$$(for package in $(1); do \
 	[ -z "$$missing" ] || { $(SUDO) apt-get update -q && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$missing; }
 
-.PHONY: demo test test-programs test-deb test-board lint bench bench-board fuzz deb bundle install armnn prometheus clean
+.PHONY: demo test test-programs test-deb test-board lint bench bench-board fuzz deb bundle install clean
+.PHONY: armnn debian-packages prometheus
 
 # ONNX Runtime where it can be installed, and otherwise a Python program that needs nothing.
 demo: install
@@ -38,6 +39,11 @@ test: install
 	-@$(MAKE) -s test-programs
 	-@$(MAKE) -s prometheus
 	$(PYTEST) $(TESTS)
+
+# All that the checks install, for running them side by side: two runs of apt would collide.
+debian-packages: install prometheus
+	@$(call apt_install,$(TEST_PACKAGES) $(DEB_PACKAGES) $(ROOT_PACKAGES) $(BOARD_PACKAGES) lintian python3.11)
+	-@$(MAKE) -s armnn
 
 test-programs: install
 	tests/programs/install build/programs

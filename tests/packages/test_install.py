@@ -20,7 +20,8 @@ def test_an_installed_pyagent_captures_and_reports(root, request, form):
     def run(*command):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*.apc", "__pycache__"))
+    made = shutil.ignore_patterns(".*", "build", "dist", "node_modules", "*.egg-info", "*.apc", "__pycache__")
+    shutil.copytree(ROOT, "source", ignore=made)
     if form == "wheel":
         run(*online, sys.executable, "-m", "build", "--wheel", "--outdir", "dist", "source")
         (package,) = Path("dist").absolute().iterdir()
