@@ -165,7 +165,7 @@ def test_the_service_admits_only_the_group_and_is_named_for_its_port(board):
 def test_the_service_has_the_rights_that_a_capture_needs(board):
     with service(board, f"--allow {LAPTOP} -S yes --app-user {USER} --app /tmp/mnist 1 80"):
         summary = record()
-        assert summary["warnings"] == []
+        assert [each for each in summary["warnings"] if "without names" not in each] == []  # Debian strips its programs
         check_inferences(summary, 80, "CpuAcc")
         assert {CYCLES, "app_pss"} <= set(by_name(summary["counters"]))
         modules = {each["module"] for each in summary["functions"] if each["name"]}
@@ -230,7 +230,7 @@ def test_every_module_of_the_agent_loads_in_the_bundle(board, bundle):
         "import importlib, pkgutil, numpy, pyagent\n"
         "for layer in ('agent', 'collectors', 'wire'):\n"
         "    for found in pkgutil.walk_packages([f'{pyagent.__path__[0]}/{layer}'], f'pyagent.{layer}.'):\n"
-        "        found.name.endswith('.ffi_declarations') or importlib.import_module(found.name)\n"
+        "        found.name.endswith(('.ffi_declarations', '.x86')) or importlib.import_module(found.name)\n"
         "print(numpy.linalg.det([[2.0]]), found.name)"
     )
     assert board.run(f"'any place'/runtime/bin/python3 -I <<'END'\n{script}\nEND", **bundle).startswith("2.0 pyagent.")

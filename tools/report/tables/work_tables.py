@@ -87,4 +87,9 @@ def _inside(label: str, of: Inside) -> Iterator[str]:
 
 def _hottest(functions: Sequence[Function], samples: int) -> list[str]:
     shown = (each for each in functions[:3] if each["self"] >= _WORTH_SHOWING * samples)
-    return [printable(f"  {each['self'] / samples:6.1%}  {label_of(each)}  ({each['module']})") for each in shown]
+    return [printable(f"  {each['self'] / samples:6.1%}  {_with_module(each)}") for each in shown]
+
+
+def _with_module(function: Function) -> str:
+    label, module = label_of(function), function["module"]
+    return label if label.startswith(f"{module}+") else f"{label}  ({module})"
