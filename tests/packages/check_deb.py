@@ -72,7 +72,11 @@ def test_lintian_has_no_complaint(deb):
 
 def test_a_board_gets_no_compiler_pip_or_host_library(installed, deb):
     assert roots.output_of("dpkg-deb", "--field", deb, "Architecture", "Recommends") == "Architecture: all"
-    assert {name for name in roots.dependencies_of(deb) if not name.startswith("python3")} == {"libatomic1", "passwd"}
+    assert {name for name in roots.dependencies_of(deb) if not name.startswith("python3")} == {
+        "libatomic1",
+        "libdw1",
+        "passwd",
+    }
     present = installed.run("dpkg-query -W -f '${Package} '").split()
     assert not {"gcc", "python3-pip", "python3-pandas", "python3-serial", "python3-cffi"} & set(present)
 
