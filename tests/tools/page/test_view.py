@@ -189,3 +189,9 @@ def test_mistakes_are_named(root):
     assert "does not exist" in failure("view", "missing.apc")
     assert "for a live board" in failure("view", DATA / "format-1.apc", "-t", 1)
     assert "connection refused" in failure("view", "localhost")
+
+
+def test_an_address_counts_even_if_the_page_rewrites_it_before_it_hears_of_it(page_of):
+    page = page_of(DATA / "format-1-inferences.apc")
+    page.tab.evaluate("() => { location.hash = 'from=0.1&to=0.2'; history.replaceState(null, '', '#'); }")
+    assert page.until(lambda: "from 0.1 to 0.2 s" in page.text("#range"), seconds=10)

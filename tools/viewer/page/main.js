@@ -49,9 +49,9 @@ view.onChange = () => {
   pending.figures = setTimeout(showRange, view.isFollowing ? FOLLOWED_FIGURES_EVERY_MS : FIGURES_AFTER_MS);
 };
 
-/** Returns whether the address has a range. */
-function selectAsAddressed() {
-  const asked = new URLSearchParams(location.hash.slice(1));
+/** Returns whether the address has a range. @param {string} address */
+function selectAsAddressed(address) {
+  const asked = new URLSearchParams(new URL(address).hash.slice(1));
   const [from, to] = [Number(asked.get("from") ?? 0) * 1e9, Number(asked.get("to") ?? Infinity) * 1e9];
   const hasRange = (asked.has("from") || asked.has("to")) && Math.max(from, view.start) < Math.min(to, view.end);
   if (hasRange) select(from, to);
@@ -95,7 +95,7 @@ function take(pieces) {
   showGaps();
   if (view.start && !latest.samples) forgetOldRows();
   showHeader(latest);
-  const isAddressed = isFirst && selectAsAddressed();
+  const isAddressed = isFirst && selectAsAddressed(location.href);
   if (view.isFollowing || (isFirst && !isAddressed)) (view.isLive ? follow : showAll)();
   if (isFirst) draw();
 }
@@ -107,7 +107,8 @@ byId("earlier").onclick = () => pan(-0.5);
 byId("later").onclick = () => pan(0.5);
 byId("follow").onclick = () => (view.isFollowing ? pause() : follow());
 ends.forEach((input, end) => (input.onchange = () => takeTyped(end)));
-addEventListener("hashchange", () => selectAsAddressed() || showAll());
+// By the time of the event, `showRange` may have put the former range back into the address.
+addEventListener("hashchange", (event) => selectAsAddressed(event.newURL) || showAll());
 addEventListener("resize", () => {
   redraw();
   drawFlame();
