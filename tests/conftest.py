@@ -21,6 +21,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
     for name in (ISOLATED, "DEBUGINFOD_URLS", "DEBUGINFOD_CACHE_PATH"):
         os.environ.pop(name, None)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would otherwise keep a database in the home folder
     if os.geteuid() == 0 and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
         os.environ[ISOLATED] = "yes"
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)

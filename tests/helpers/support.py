@@ -75,6 +75,11 @@ def capture(*arguments, **options):
     return report()
 
 
+def losses(summary):
+    """Without missed ticks, which any pause of the machine brings."""
+    return {cause: count for cause, count in summary["lost"].items() if count and cause != "missed_ticks"}
+
+
 def by_name(entries):
     return {entry["name"]: entry for entry in entries}
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from board import ARMHF
 from check_board import record_from
-from support import require_program
+from support import losses, require_program
 from true_stacks import SOURCE, ending_in, impossible, passing, stacks_of, whole
 
 COMPILERS = {64: "aarch64-linux-gnu-gcc", 32: "arm-linux-gnueabihf-gcc"}
@@ -25,7 +25,7 @@ def captured(board, armhf, bits, flags, unwind, agent_bits=None):
     stacks = stacks_of("x.apc")
     print(*(f"{count} {';'.join(stack)}" for stack, count in stacks.most_common()), sep="\n")
     assert not impossible(stacks)
-    assert not any(summary["lost"].values())
+    assert not losses(summary)
     return summary, stacks
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from board import ADDRESS, ARMHF, BUSYBOX, LAPTOP, USER
-from support import by_name, failure, pyagent, report, share, wait_for
+from support import by_name, failure, losses, pyagent, report, share, wait_for
 
 CYCLES, INSTRUCTIONS = "ARMv8_Cortex_A53_ccnt", "ARMv8_Cortex_A53_cnt0"
 BUSY_SHELL = "sh -c 'i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done'"
@@ -49,7 +49,7 @@ def test_mnist_on_cpuacc_recorded_from_the_laptop(board):
     check_inferences(summary, 80, "CpuAcc")
     assert "aarch64" in str(summary["machine"])
     assert summary["cores"]["0"] == "Cortex-A53"
-    assert not any(summary["lost"].values())
+    assert not losses(summary)
     check_against_perf_stat(board, summary, "./mnist 1 80")
 
     # Only a whole call stack leads from the multiplication's own samples back to the call from Python.
