@@ -15,6 +15,13 @@
 
 using namespace armnn;
 
+#ifndef PATIENT_ARMNN // see patient_armnn.h
+namespace patient {
+static void take_commands() {}
+static void send_the_rest() {}
+} // namespace patient
+#endif
+
 static long long now(clockid_t clock = CLOCK_MONOTONIC_RAW) {
     timespec time;
     clock_gettime(clock, &time);
@@ -57,6 +64,7 @@ int main(int argc, char **argv) {
             std::ofstream{text};
         while (step == "await" && access(text.c_str(), F_OK))
             usleep(5000);
+        patient::take_commands();
         const long long began = now();
         for (int left = step == "run" || step == "time" ? std::stoi(text) : 0; left; left--) {
             TensorInfo constant = tensor;
@@ -73,5 +81,6 @@ int main(int argc, char **argv) {
     }
     fflush(stdout);
     usleep(50000); // for the library's sender; destroying the runtime would take a second
+    patient::send_the_rest();
     _exit(0);
 }
