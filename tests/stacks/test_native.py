@@ -19,6 +19,8 @@ from pyagent.wire.data.perf import KERNEL_MARKER, USER_MARKER, Attr, Sample
 from pyagent.wire.notes import CodeFile
 
 EVERYTHING = "sacginpqtf"
+IN_EXEC = ("[unknown]",)  # until its exec returns, a program's registers point into the image that it has left
+DEPTH_LIMIT = 127
 
 
 def captured(build, tmp_path_factory, name, *flags):
@@ -44,11 +46,14 @@ def cut_notes(summary):
 
 
 def test_without_frame_pointers_stacks_are_cut_and_hold_no_false_frame(optimised):
-    assert not impossible(stacks_of(optimised))
+    stacks = stacks_of(optimised)
+    assert not impossible(stacks)
+    assert passing(stacks, "[unknown]").keys() <= {IN_EXEC}
     summary = report(optimised)
     assert summary["stacks_cut_percent"] > 95
     assert "--unwind dwarf" in cut_notes(summary)[0]
-    assert not {MISSING, "[unknown]"} & {each["module"] for each in summary["functions"]}
+    assert MISSING not in {each["module"] for each in summary["functions"]}
+    assert sum(each["total"] for each in summary["functions"] if each["module"] == "[unknown]") == stacks[IN_EXEC]
     assert sum(each["self"] for each in summary["functions"]) == summary["samples"]
 
 
@@ -57,7 +62,7 @@ def test_with_frame_pointers_no_caller_is_passed_over_silently(framed):
     assert not impossible(stacks)
     assert ending_in(stacks, "main", "run", "split", MISSING, "leaf").total() > 50
     assert ending_in(whole(stacks), "main", "run", "prologues", "tiny")
-    assert all(stack[0] == MISSING for stack in passing(stacks, "nested") if len(stack) > 120)
+    assert {stack[0] for stack in stacks if stack.count("nested") >= DEPTH_LIMIT - 1} == {MISSING}
     assert report(framed)["stacks_cut_percent"] == pytest.approx(100 - 100 * whole(stacks).total() / stacks.total())
 
 
@@ -67,7 +72,7 @@ def test_a_capture_without_links_gets_them_from_the_binary(framed):
     for note in (each for each in notes if each["type"] == "names"):
         note["files"] = [{key: file[key] for key in (*CodeFile._fields, "functions")} for file in note["files"]]
     Path("old.apc/pyagent.jsonl").write_text("".join(f"{json.dumps(note)}\n" for note in notes))
-    assert not passing(stacks_of("old.apc"), "[unknown]")
+    assert passing(stacks_of("old.apc"), "[unknown]").keys() <= {IN_EXEC}
     stacks = stacks_of("old.apc", "--symbols", framed.parent)
     assert not impossible(stacks)
     assert passing(stacks, MISSING).total() == passing(stacks_of(framed), MISSING).total()
