@@ -29,6 +29,10 @@ class Unknown(Exception):
     """A Python whose memory cannot be understood. The text completes "it runs ..."."""
 
 
+class WithoutSymbols(Unknown):
+    """Any Python also looks like this while it is being loaded, and as it ends."""
+
+
 class Interpreter(NamedTuple):
     layout: Layout
     runtime: int  # the address of _PyRuntime
@@ -57,7 +61,7 @@ def find_interpreter(reader: Reader, maps: bytes, program: bytes) -> Interpreter
         raise Unknown("PyPy")
     if not address_of("Py_GetVersion"):
         if _PROGRAM.fullmatch(os.path.basename(program)):
-            raise Unknown("a Python that exports no symbols")
+            raise WithoutSymbols("a Python that exports no symbols")
         return None
     if not (runtime := address_of("_PyRuntime")) or not address_of("Py_NewRef"):  # that function came with 3.10
         raise Unknown("a Python older than 3.10")

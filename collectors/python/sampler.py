@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from pyagent.collectors.base import Run, now_ns
-from pyagent.collectors.python.interpreter import Unknown
+from pyagent.collectors.python.interpreter import Unknown, WithoutSymbols
 from pyagent.collectors.python.memory import Gone, Unreadable
 from pyagent.collectors.python.on_cpu import Cpus, is_runnable
 from pyagent.collectors.python.process import PythonProcess, open_python
@@ -145,13 +145,14 @@ class Sampler:
         if (token := self._scout.suspects.get(pid)) is None:
             return None
         self._close_all_but(_MOST_PROCESSES - 1)
-        process, cause = None, ""
+        process, cause, is_lasting = None, "", False
         try:
             process = open_python(pid)
         except Unknown as unknown:
             cause = f"it runs {unknown}, and pyagent reads the ordinary builds of CPython 3.10 to 3.14"
+            is_lasting = not isinstance(unknown, WithoutSymbols)
         except PermissionError:
-            cause = _missing_right()
+            cause, is_lasting = _missing_right(), True
         except (OSError, Unreadable, Gone):
             pass
         if process is not None:
@@ -159,7 +160,7 @@ class Sampler:
             self._attempts.pop(token, None)
             return process
         self._attempts[token] += 1
-        if self._attempts[token] >= (2 if cause else _OPENING_ATTEMPTS):
+        if self._attempts[token] >= (2 if is_lasting else _OPENING_ATTEMPTS):
             del self._attempts[token]
             if self._scout.suspects.get(pid) is token:
                 self._scout.suspects.pop(pid, None)
