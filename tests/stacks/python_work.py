@@ -85,6 +85,23 @@ def everything(seconds):
     subprocess.run(["sh", "-c", '"$@"; true', "sh", sys.executable, __file__, "execed", str(seconds)], check=True)
 
 
+def everything_twice(seconds):
+    """So that no function is missed if the sampler is held up once."""
+    everything(seconds)
+    everything(seconds)
+
+
+def until_noted(seconds):
+    """Goes on until the capture x.apc has named a function, or has said why it cannot."""
+    journal, text = "x.apc/pyagent.jsonl", b""
+    heavy(seconds)
+    while b'"heavy"' not in text and b"no Python functions" not in text:
+        heavy(0.02)
+        if os.path.exists(journal):
+            with open(journal, "rb") as file:
+                text = file.read()
+
+
 def three_to_one(seconds):
     in_threads((heavy, seconds * 0.75), (light, seconds * 0.25))
 

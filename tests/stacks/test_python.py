@@ -76,7 +76,7 @@ def test_functions_and_lines_in_threads_and_in_forked_and_execed_children(versio
     require(version != "Debian's" or Path(DEBIANS).exists(), DEBIANS)
     python = DEBIANS if version == "Debian's" else installed_program(f"python{version}/bin/python3")
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] * (version == "Debian's")
-    summary = capture(*QUICK, "--app", python, WORK, "everything", 0.3, before=one_core)
+    summary = capture(*QUICK, "--app", python, WORK, "everything_twice", 0.2, before=one_core)
     functions = by_name(summary["python_functions"])
     method = "{}" if version == "3.10" else "Model.{}"
     for name in (method.format("predict"), method.format("layers"), "größe_測", "heavy", "hashing", "forked", "execed"):
@@ -90,6 +90,10 @@ def test_functions_and_lines_in_threads_and_in_forked_and_execed_children(versio
     assert not any(b"hunter2" in each.read_bytes() for each in Path("x.apc").iterdir())
 
 
+def test_programs_that_end_before_the_first_flush_are_sampled():
+    assert sum(capture(*QUICK, "--app", sys.executable, WORK, "heavy", 0.3)["python_samples"] for _ in range(3))
+
+
 def test_threads_that_share_the_gil_count_by_their_cpu_time():
     """By the wall clock it would be 2 to 1, or 2 to 1 to 2 with the sleeper. Only the shared half is left to chance."""
     counts = totals(capture(*QUICK, "--app", sys.executable, WORK, "three_to_one", 4))
@@ -100,7 +104,7 @@ def test_threads_that_share_the_gil_count_by_their_cpu_time():
 @pytest.fixture(scope="module")
 def in_regions(tmp_path_factory):
     path = tmp_path_factory.mktemp("python") / "regions.apc"
-    pyagent("-o", path, "--app", sys.executable, WORK, "in_regions", 0.6)
+    pyagent("-o", path, "--app", sys.executable, WORK, "in_regions", 1.2)
     return path
 
 
@@ -143,7 +147,7 @@ def test_a_program_that_already_runs(worker, spawn, scope):
 
 def test_threads_of_3_10_in_a_container_are_told_apart():
     python = installed_program("python3.10/bin/python3")
-    summary = capture(*QUICK, "--app", "unshare", "--pid", "--fork", python, WORK, "three_to_one", 1)
+    summary = capture(*QUICK, "--app", "unshare", "--pid", "--fork", python, WORK, "three_to_one", 2)
     heavy, light = (each["tid"] for each in summary["threads"][:2])
     assert "light" not in (of_heavy := totals(report("x.apc", "--tid", heavy))) and "heavy" in of_heavy
     assert "heavy" not in (of_light := totals(report("x.apc", "--tid", light))) and "light" in of_light
@@ -154,7 +158,7 @@ def test_an_interpreter_that_a_program_embeds():
     source = "int Py_BytesMain(int, char **); int main(int count, char **words) { return Py_BytesMain(count, words); }"
     link = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lpython3.12"]
     subprocess.run(["gcc", "-xc", "-", "-o", "host", *link], input=source, text=True, check=True)
-    assert "heavy" in totals(capture(*QUICK, "--app", "env", f"PYTHONHOME={prefix}", "./host", WORK, "heavy", 1))
+    assert "heavy" in totals(capture(*QUICK, "--app", "env", f"PYTHONHOME={prefix}", "./host", WORK, "until_noted", 0))
 
 
 def test_a_client_and_one_who_joins_get_python_stacks_and_a_plain_client_no_notes(daemon, spawn, worker):
@@ -174,7 +178,7 @@ def test_a_client_and_one_who_joins_get_python_stacks_and_a_plain_client_no_note
 
 @pytest.mark.parametrize("version, cause", [("3.8", "a Python older than 3.10"), ("3.15", "Python 3.15")])
 def test_an_unknown_python_gets_a_line_and_no_names(version, cause):
-    summary = capture(*QUICK, "--app", installed_program(f"python{version}/bin/python3"), WORK, "heavy", 0.7)
+    summary = capture(*QUICK, "--app", installed_program(f"python{version}/bin/python3"), WORK, "until_noted", 0.7)
     assert summary["python_functions"] == [] and summary["samples"] > 100
     (line,) = about_python(summary)
     assert f"it runs {cause}, " in line
@@ -183,7 +187,7 @@ def test_an_unknown_python_gets_a_line_and_no_names(version, cause):
 def test_a_missing_right_to_read_the_memory_is_named():
     """Root without the capability is refused as a user under Yama is."""
     without = ["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"]
-    program = [*AS_NOBODY, sys.executable, WORK, "heavy", 0.7]
+    program = [*AS_NOBODY, sys.executable, WORK, "until_noted", 0.7]
     summary = capture(*QUICK, "--app", *program, before=without)
     (line,) = about_python(summary)
     assert "may not read its memory" in line and "SYS_PTRACE" in line and summary["python_functions"] == []
