@@ -7,11 +7,27 @@ import time
 from pathlib import Path
 
 import pytest
-from support import NOBODY, NOTE, PlainClient, by_name, capture, pyagent, report, share, with_mounts
+from support import (
+    NOBODY,
+    NOTE,
+    PYAGENT,
+    PlainClient,
+    by_name,
+    capture,
+    pyagent,
+    report,
+    share,
+    wait_for,
+    wait_for_data,
+    with_mounts,
+)
 
+from pyagent.apc.folder.survey import survey
 from pyagent.apc.symbols.listings import jit_functions_at, kernel_functions
 from pyagent.apc.symbols.perf_maps import functions_of, unseen_process
 from pyagent.wire import notes
+
+UNTIL_SEEN = "jit 400 await seen"
 
 
 @pytest.mark.parametrize("flags", [("-pie", "-fPIE"), ("-no-pie",), ("-static",), ("-Wl,--build-id=none",)])
@@ -58,37 +74,46 @@ def test_generated_code_is_named_by_its_perf_map(root, work):
     assert share(report(), "generated code") > 0.8
 
 
-def generated_code_is_named(script, *flags):
+def has_saved_generated_code():
+    """The agent looks at a process that generates code before it saves that mapping."""
+    return any(file.path == notes.JIT_PATH for file in survey("x.apc").offsets)
+
+
+def generated_code_is_named(spawn, script, *flags):
     """`script` runs the program that generates code, and leaves the path of its map in the file `map`."""
     try:
-        return share(capture(*flags, "--app", "sh", "-c", script), "generated code") > 0.5
+        agent = spawn(PYAGENT, "-o", "x.apc", *flags, "--app", "sh", "-c", script)
+        wait_for_data(size=0)
+        wait_for(has_saved_generated_code)
+        Path("seen").touch()
+        assert agent.wait(90) == 0
+        return share(report(), "generated code") > 0.5
     finally:
         Path(Path("map").read_text().strip()).unlink()
 
 
-@pytest.mark.parametrize("milliseconds", [100, 1200], ids=["too brief to see", "seen"])
+@pytest.mark.parametrize("steps", ["jit 100", UNTIL_SEEN], ids=["too brief to see", "seen"])
 @pytest.mark.parametrize("spoil", ["touch -d 2020-01-01", "chown nobody"])
-def test_a_map_that_is_old_or_another_users_gives_no_names(root, work, spoil, milliseconds):
-    script = f"{work} jit {milliseconds} & echo /tmp/perf-$!.map > map; wait; {spoil} $(cat map)"
-    assert not generated_code_is_named(script)
+def test_a_map_that_is_old_or_another_users_gives_no_names(spawn, work, spoil, steps):
+    script = f"{work} {steps} & echo /tmp/perf-$!.map > map; wait; {spoil} $(cat map)"
+    assert not generated_code_is_named(spawn, script)
 
 
 @pytest.mark.parametrize("how", ["--app-user", "by itself"])
-def test_the_map_of_a_program_of_another_user_counts(root, work, how):
+def test_the_map_of_a_program_of_another_user_counts(spawn, work, how):
     shutil.copy(work, "work")
     os.chmod(".", 0o777)
     script = "echo /tmp/perf-$$.map > map; exec "
     if how == "--app-user":
-        assert generated_code_is_named(script + "./work jit 100", "--app-user", "nobody")
+        assert generated_code_is_named(spawn, script + "./work jit 100", "--app-user", "nobody")
     else:
-        assert generated_code_is_named(script + f"setpriv --reuid={NOBODY} ./work jit 1200")
+        assert generated_code_is_named(spawn, script + f"setpriv --reuid={NOBODY} ./work {UNTIL_SEEN}")
 
 
-def test_a_process_with_ids_of_its_own_names_its_map_by_those(root, work):
-    inside = (
-        f"for _ in $(seq {os.getpid() % 50}); do /bin/true; done; {work} jit 1200 & echo /tmp/perf-$!.map > map; wait"
-    )
-    assert generated_code_is_named(f"unshare --pid --fork sh -c '{inside}'")
+def test_a_process_with_ids_of_its_own_names_its_map_by_those(spawn, work):
+    use_up_ids = f"for _ in $(seq {os.getpid() % 50}); do /bin/true; done"
+    inside = f"{use_up_ids}; {work} {UNTIL_SEEN} & echo /tmp/perf-$!.map > map; wait"
+    assert generated_code_is_named(spawn, f"unshare --pid --fork sh -c '{inside}'")
 
 
 def test_a_reports_own_look_up_takes_only_the_map_of_that_process(spawn):
