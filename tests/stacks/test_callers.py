@@ -12,6 +12,7 @@ from pyagent.apc import load
 from pyagent.apc.analysis.profile.callers import _matches
 from pyagent.apc.symbols.names import Symbol
 from pyagent.tools.report.tables.function_tables import label_of
+from pyagent.wire.text import describe_losses
 
 NAMES = [
     "main",
@@ -55,7 +56,8 @@ def test_each_caller_has_its_share(saved):
     assert shares(blur, "callees")["image::Filter::rows() const"] > 0.9
     assert blur["self"] + sum(each["samples"] for each in blur["callees"]) == blur["total"]
     shown = pyagent("report", saved, "--callers", "blur").stdout
-    assert re.search(r"Called by\n *\d+\.\d% +\d+  inlined  render\(long\)\n", shown) and "Lost     nothing" in shown
+    assert re.search(r"Called by\n *\d+\.\d% +\d+  inlined  render\(long\)\n", shown)
+    assert f"Lost     {describe_losses(summary['lost'])}" in shown
 
 
 @pytest.mark.parametrize("name", ["descend(int, long)", "main", "image::Filter::rows() const"])

@@ -77,7 +77,7 @@ def test_a_daemon_lets_go_of_a_deleted_file_when_its_capture_is_over(daemon, spa
     wait_for(Path("began").exists)
     os.remove("service")
     agent = daemon("--pid", service.pid)
-    pyagent("record", "localhost", "-o", "x.apc", "-t", 0.5)
+    pyagent("record", "localhost", "-o", "x.apc", "-t", 1)
     assert by_name(report()["functions"])["burn"]["module"] == "service"
     wait_for(lambda: os.path.abspath("service (deleted)") not in held_by(agent))
 

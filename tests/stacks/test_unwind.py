@@ -1,5 +1,6 @@
 """`--unwind dwarf`, on a program without frame pointers."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.usefixtures("root")
 
 SECRET = 0x5EC2E75EC2E75EC2
 DWARF = ("--unwind", "dwarf", "-r", "high")
+ROOMY = ("-Z", 16384)  # pages: a second of copies, for when the agent is held up
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,7 @@ def program(build):
 @pytest.fixture(scope="module")
 def everything(program, tmp_path_factory):
     path = tmp_path_factory.mktemp("unwound") / "x.apc"
-    pyagent("-o", path, *DWARF, "--app", program, "sacgiklnpqtf", 0.1)
+    pyagent("-o", path, *DWARF, *ROOMY, "--app", program, "sacgiklnpqtf", 0.1)
     return path, stacks_of(path)
 
 
@@ -64,7 +66,8 @@ def test_a_stack_beyond_the_copy_says_so(everything):
 
 
 def test_a_split_between_two_callers(program):
-    truth = float(pyagent("-o", "x.apc", *DWARF, "--app", program, "stf", 0.5).stdout)
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]  # so that its ring comes round
+    truth = float(pyagent("-o", "x.apc", *DWARF, *ROOMY, "--app", *one_core, program, "stf", 0.5).stdout)
     summary = report()
     functions = by_name(summary["functions"])
     assert summary["stacks_cut_percent"] < 2
