@@ -146,7 +146,7 @@ class Followed:
         self, token: object, tid: int, resident_bytes: int, start_ns: int, end_ns: int, has_returned: bool
     ) -> None:
         if has_returned and len(self._inferences) < 2 * _MOST_RUNS:
-            self._inferences.append(Inference(start_ns, end_ns, tid, _wall_ns() - now_ns()))
+            self._inferences.append(Inference(start_ns, end_ns, tid, _wall_lead_ns()))
         self._running.discard(token)
         self._after_run(start_ns, end_ns, has_returned)
         if (profiler := self._profiler) is None:
@@ -206,6 +206,11 @@ class Followed:
         with file:
             runs = read_runs(file, _MOST_RUNS)
         self.model.take_profile(runs, native.get_profiling_start_time_ns, self._inferences)
+
+
+def _wall_lead_ns() -> int:
+    """A try comes out too low by the time between its two readings, in which the thread may lose its CPU."""
+    return max(_wall_ns() - now_ns() for _ in range(3))
 
 
 def _is_worker() -> bool:
