@@ -68,7 +68,7 @@ def test_results_errors_warnings_and_files_are_as_without_us(uses, ordinary):
     assert ordinary.printed == json.loads(alone.stdout)
     assert len(ordinary.printed["mistakes"][0]) == 7 and ordinary.printed["absent_provider"]
     assert set(os.listdir(ordinary.folder)) == {*os.listdir(), "x.apc"}
-    assert not any(ordinary.summary["lost"].values())
+    assert not any(count for cause, count in ordinary.summary["lost"].items() if cause != "missed_ticks")
     assert not [each for each in ordinary.summary["warnings"] if "--models" in each]
 
 
@@ -100,7 +100,8 @@ def test_every_way_to_run_counts_and_a_failed_run_does_not(ordinary, name, infer
 def test_threads_that_never_pause_still_let_the_profile_end(ordinary):
     ((inferences, layer_runs),) = ordinary.counts("threads.onnx")
     assert inferences == 120
-    assert len(set(layer_runs)) == 1 and 1 <= layer_runs[0] <= 31
+    # The first inference is left out of the 32, unless its thread lost the CPU until the others had run them all.
+    assert len(set(layer_runs)) == 1 and 1 <= layer_runs[0] <= 32
 
 
 def test_threads_may_share_their_options(ordinary):

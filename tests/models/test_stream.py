@@ -39,6 +39,11 @@ def program(text):
     return "-r", "none", "--models", "--app", sys.executable, "main.py"
 
 
+def losses_in(summary):
+    """A stall of the machine costs the poller a tick, whatever the program sends."""
+    return {cause: count for cause, count in summary["lost"].items() if count and cause != "missed_ticks"}
+
+
 def numbers(body, count):
     """gator's packed integers, read without our codec."""
     found, at = [], 0
@@ -84,7 +89,7 @@ if len(sys.argv) == 1: os.execv(sys.executable, [sys.executable, "main.py", "aga
 """
     pyagent("-o", "x.apc", *program(text))
     summary = load("x.apc").summary()
-    assert not any(summary["lost"].values())
+    assert not losses_in(summary)
     assert [(each["name"], each["inferences"], len(each["layers"])) for each in summary["networks"]] == [
         ("a", 500, 5000),
         ("b", 500, 5000),
@@ -109,7 +114,7 @@ def test_a_recorder_and_one_who_joins_late_get_whole_networks(daemon, spawn):
     counts = []
     for summary in (report(), report("owner.apc")):
         (network,) = summary["networks"]
-        assert "Odd." in network["remarks"] and not any(summary["lost"].values())
+        assert "Odd." in network["remarks"] and not losses_in(summary)
         assert [layer["mean_s"] for layer in network["layers"]] == pytest.approx([1e-6, 2e-6])
         assert network["layers"][0]["count"] == pytest.approx(network["inferences"], abs=2)
         counts.append(network["inferences"])

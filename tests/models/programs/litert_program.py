@@ -60,7 +60,7 @@ def one_for_each_request():
 
 
 def shared_by_threads():
-    """LiteRT refuses whichever thread comes second."""
+    """LiteRT refuses whichever thread comes second, and that may be all of them, so one run is made alone."""
     interpreter = Interpreter(saved("shared.tflite", main=lambda graph: graph.normalize("a").convolve("b", 3, 8)))
     interpreter.allocate_tensors()
 
@@ -70,7 +70,7 @@ def shared_by_threads():
         return False
 
     with ThreadPoolExecutor(3) as pool:
-        seconds["shared runs"] = sum(pool.map(has_run, range(300)))
+        seconds["shared runs"] = has_run(None) + sum(pool.map(has_run, range(300)))
 
 
 def signatures():
