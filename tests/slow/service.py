@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 from pyagent.tools import annotate
 
@@ -59,6 +60,13 @@ def waited_for_a_cpu_s():
     return int(os.pread(schedstat, 100, 0).split()[1]) / 1e9
 
 
+def wait_until_stacks_are_taken(journal):
+    """The agent takes them once it has heard from this program, and then notes the kernel's landmarks."""
+    while not (journal.exists() and b'"landmarks"' in journal.read_bytes()):
+        time.sleep(0.02)
+
+
+wait_until_stacks_are_taken(Path(sys.argv[2]))
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 service, (from_service, to_rival) = os.getpid(), os.pipe()
 if not (rival := os.fork()):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import json
 import os
+import re
 import sys
 import types
 from pathlib import Path
@@ -64,7 +65,7 @@ def check_causes(summary, words, unknown=()):
 
 
 def test_six_causes_in_python(root):
-    summary = capture("--app", sys.executable, HERE / "service.py", "truth.json")
+    summary = capture("--app", sys.executable, HERE / "service.py", "truth.json", "x.apc/pyagent.jsonl")
     sleeps_in_select = sys.version_info < (3, 11)
     words = {
         "running": ["It ran for"],
@@ -183,7 +184,7 @@ def test_one_long_wait_outweighs_many_short_ones(root, waits):
         each.rsplit(" ", 1) for each in pyagent("export", "x.apc", "--format", "folded", "-o", "-").stdout.splitlines()
     ]
     assert sum(int(count) for stack, count in lines if "[off CPU" not in stack) == summary["samples"]
-    in_lock = sum(int(count) for stack, count in lines if stack.endswith(";[off CPU: lock]") and "helper" not in stack)
+    in_lock = sum(int(count) for stack, count in lines if re.fullmatch(r"(?!helper;).*;\[off CPU: lock\]", stack))
     assert in_lock == pytest.approx(total_s["lock"] * summary["sample_rate_hz"], abs=3)
 
 
