@@ -225,7 +225,7 @@ def test_definitions_that_were_left_behind_go_with_the_next_capture(host, librar
 
 def test_names_that_match_nothing(awkward):
     summary = capture(*QUICK, "--region=area", "--region=plian", "--region=plain@libnone.so", "--app", awkward, 1)
-    assert summary["warnings"][-3:] == [
+    assert [text for text in summary["warnings"] if text.startswith("--region")] == [
         "--region area: there is no such function in the program or its libraries; did you mean shapes::Circle::area?",
         "--region plian: there is no such function in the program or its libraries; it may be misspelt, inlined into"
         " its callers, or stripped",
