@@ -62,13 +62,17 @@ class Life:
         await asyncio.gather(self._follow_launched(), *(self._follow_attached(pid, on_exit) for pid in self._run.pids))
         if self._stops_on_exit:
             deadline = self._loop.time() + _STRAGGLERS_S
-            while (left := self._run.family.living()) and self._loop.time() < deadline:
+            while (left := self._survivors()) and self._loop.time() < deadline:
                 await asyncio.sleep(_STRAGGLERS_POLL_S)
             if left:
                 self._leave_running(left)
             elif self.program is not None:  # its last account is on the way
                 await asyncio.wait([self.program.reaper_has_ended], timeout=_STRAGGLERS_S)
         return self._stops_on_exit
+
+    def _survivors(self) -> list[Process]:
+        """A daemon's first fork can exit during one look, and leave a child that was born too late for it."""
+        return self._run.family.living() or self._run.family.living()
 
     async def _follow_launched(self) -> None:
         if self.program is not None:
