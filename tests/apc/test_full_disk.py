@@ -19,6 +19,7 @@ PROGRAM = """
     until grep -q "ends here" said; do "$0" burn 200; done
     "$0" burn 1200 && head -c 150000 /dev/zero > disk/result && touch finished
 """
+ROOM_FOR_ANY_FRAME = 1_200_000  # data is cut at a whole frame, and the first with samples can have 1 MiB
 
 
 @pytest.fixture
@@ -85,14 +86,14 @@ def test_room_that_ends_without_warning_is_given_back(disk, daemon, work, failin
 
 def test_a_limit_on_the_size_of_files(daemon, work):
     os.mkdir("disk")
-    said = capture_or_record("agent", daemon, work, before=["prlimit", "--fsize=400000"])
+    said = capture_or_record("agent", daemon, work, before=["prlimit", f"--fsize={ROOM_FOR_ANY_FRAME}"])
     check_only_the_capture_ended_early(said, "limit on the size of a file")
     assert not journal("stopped"), "the capture must not claim to last longer than its data"
 
 
 def test_an_io_error(daemon, work, failing_disk):
     os.mkdir("disk")
-    said = capture_or_record("record", daemon, work, env=failing_disk | {"FAIL_AT": "900000"})
+    said = capture_or_record("record", daemon, work, env=failing_disk | {"FAIL_AT": str(ROOM_FOR_ANY_FRAME)})
     check_only_the_capture_ended_early(said, "Input/output error")
 
 
