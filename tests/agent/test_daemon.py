@@ -37,6 +37,7 @@ from support import (
     session_xml,
     wait_for,
 )
+from watching import MOST_POOL_THREADS, record_cpu_time, resting_descriptors
 
 from pyagent.wire.data.frames import Attrs, Frame, parse_frame
 
@@ -253,11 +254,11 @@ def test_capture_after_capture_leaks_nothing(daemon, work):
             frames = [body for _, body in client.rest()[:-1]]
         wait_for(lambda: len(agent.net_connections("tcp")) == 1)
         assert len(decode_frames(frames, {}).samples.key) > 5
-        return agent.num_fds(), agent.num_threads(), agent.memory_info().rss
+        return resting_descriptors(agent), agent.num_threads(), agent.memory_info().rss
 
     before, later = after(10), after(50)
     assert later[0] == before[0]
-    assert later[1] <= before[1] + 2  # the pool of worker threads is bounded, but fills as it likes
+    assert later[1] <= 1 + MOST_POOL_THREADS
     assert later[2] - before[2] < 3 << 20
 
 
@@ -278,7 +279,7 @@ def test_an_idle_daemon_never_wakes(daemon):
 
 
 @pytest.mark.parametrize("stage", ["set-up", "half a command", "capture", "storm", "pings"])
-def test_a_stalled_client_gives_way_and_costs_bounded_memory(daemon, work, stage):
+def test_a_stalled_client_gives_way_and_costs_bounded_memory(daemon, spawn, work, stage):
     agent = daemon("--app", work, *(("pingpong", 10**9) if stage == "storm" else ("burn", 60_000)))
     stalled = PlainClient()
     if stage == "half a command":
@@ -289,7 +290,7 @@ def test_a_stalled_client_gives_way_and_costs_bounded_memory(daemon, work, stage
             stalled.socket.sendall((struct.pack("<BI", REQUEST, 22) + b"<request type=events/>") * 2_000_000)
     elif stage != "set-up":
         stalled.start(sample_rate="high", call_stack_unwinding="yes")
-    pyagent("record", "localhost", "-o", "x.apc", "-t", 0.6)
+    record_cpu_time(spawn, agent, 0.5)
     assert report()["samples"] > 50
     peak_kib = int(Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0])
     assert peak_kib < 160 << 10

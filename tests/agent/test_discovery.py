@@ -40,8 +40,13 @@ def browse(avahi):
     return {fields[3].replace("\\032", " "): (fields[7], int(fields[8]), fields[9]) for fields in resolved}
 
 
-def discover(laptop):
-    return json.loads(pyagent("discover", "--json", before=laptop).stdout)
+def text_of(avahi, name):
+    return browse(avahi).get(name, [""])[-1]
+
+
+def discover(laptop, seconds=3):
+    """mDNS holds an answer back for over a second after an announcement."""
+    return json.loads(pyagent("discover", "--json", "-t", seconds, before=laptop).stdout)
 
 
 def announced(agent, times=1):
@@ -58,9 +63,9 @@ def test_avahi_sees_it_come_get_busy_move_and_go(avahi, daemon, spawn, laptop):
 
     with socket.create_connection(("127.0.0.1", 9000)) as owner:
         owner.sendall(b"STREAMLINE\n")
-        wait_for(lambda: "state=busy" in browse(avahi)["Lab bench"][2])
+        wait_for(lambda: "state=busy" in text_of(avahi, "Lab bench"))
         assert [(each["name"], each["busy"]) for each in discover(laptop)] == [("Lab bench", True)]
-    wait_for(lambda: "state=idle" in browse(avahi)["Lab bench"][2])
+    wait_for(lambda: "state=idle" in text_of(avahi, "Lab bench"))
 
     for change in (f"delete {BOARD}/24", "add 198.51.100.7/24"):
         subprocess.run(["ip", "address", *change.split(), "dev", "board"], check=True)
@@ -110,13 +115,13 @@ def test_record_takes_the_advertised_name(daemon, laptop, work):
 @pytest.mark.parametrize("flags", [("--no-discovery",), ("-p", "uds"), ("--bind", "127.0.0.1")])
 def test_an_agent_that_should_not_be_found_is_not(daemon, laptop, flags):
     daemon(*flags)
-    assert discover(laptop) == []
+    assert discover(laptop, 2) == []
     assert "no agent answered" in pyagent("discover", "-t", 0.2, before=laptop).stderr
 
 
-def probe(request=b"DST_REQ \0\0\0\x64"):
+def probe(request=b"DST_REQ \0\0\0\x64", seconds=0.5):
     with socket.socket(type=socket.SOCK_DGRAM) as prober:
-        prober.settimeout(0.5)
+        prober.settimeout(seconds)
         prober.sendto(request, ("127.0.0.1", 30003))
         try:
             return prober.recv(200)
@@ -129,7 +134,7 @@ def test_streamlines_probe_is_answered_and_nothing_else(daemon, port, field):
     daemon("--name", "é" * 25, "-p", port)
     assert probe(b"DST_REQ \0\0\0\x64!") is None
     name = ("é" * 19).encode().ljust(40, b"\0")
-    assert probe() == b"STR_ANS " + bytes(20) + name + bytes(4) + field + b"\xb6\x03\0\0" + bytes(4)
+    assert probe(seconds=20) == b"STR_ANS " + bytes(20) + name + bytes(4) + field + b"\xb6\x03\0\0" + bytes(4)
 
 
 def test_real_gatord_is_listed_and_answers_as_we_do(daemon, gatord, laptop):

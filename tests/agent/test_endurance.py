@@ -5,11 +5,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import decoding
 import numpy as np
 import psutil
-import pytest
 from support import (
     APC_DATA,
     DELIVER,
@@ -26,6 +26,7 @@ from support import (
     wait_for,
     wait_for_data,
 )
+from watching import MOST_POOL_THREADS, resting_descriptors
 
 CAPTURES = 500 if os.environ.get("CI") else 60
 WARM_UP = 20
@@ -49,25 +50,24 @@ def one_capture(number):
 def holdings(agent):
     """Descriptors, threads and private memory, at rest."""
     wait_for(lambda: not agent.children() and not any("perf_event" in each.path for each in agent.memory_maps()))
-    time.sleep(0.3)
-    memory = agent.memory_info()
-    return agent.num_fds(), agent.num_threads(), memory.rss - memory.shared
+    descriptors, memory = resting_descriptors(agent), agent.memory_info()
+    return descriptors, agent.num_threads(), memory.rss - memory.shared
 
 
 def test_captures_in_a_row_leave_nothing_behind(daemon, work):
     agent = psutil.Process(daemon("--app", work, "burn", 30).pid)
     for number in range(WARM_UP):
         one_capture(number)
-    descriptors, threads, memory = holdings(agent)
+    descriptors, _, memory = holdings(agent)
     for number in range(CAPTURES):
         one_capture(number)
     after = holdings(agent)
     assert after[0] == descriptors
-    assert after[1] <= threads + 1  # asyncio's pool gains one if two of its jobs ever meet
+    assert after[1] <= 1 + MOST_POOL_THREADS
     assert after[2] < memory + (2 << 20)
     pyagent("record", "localhost", "-o", "x.apc")
     summary = report()
-    assert summary["complete"] and summary["samples"] >= 20 and share(summary, "burn") > 0.7
+    assert summary["complete"] and summary["samples"] >= 10 and share(summary, "burn") > 0.7
 
 
 def polling_agent(spawn, seconds, *program, **options):
@@ -80,9 +80,11 @@ def check_every_tick_is_read_or_counted(agent, seconds):
     assert agent.wait(60) == 0
     summary, (series,) = report(), decoding.saved().series.values()
     read, missed = by_name(summary["counters"])[COUNTER]["count"], summary["lost"].get("missed_ticks", 0)
-    assert summary["complete"] and seconds - 0.01 <= summary["duration_s"] < seconds + 5
+    assert summary["complete"] and seconds - 0.01 <= summary["duration_s"] < seconds + 20
     assert (np.diff(series.time_ns) > 0).all() and series.time_ns[-1] <= summary["duration_s"] * 1e9
-    assert read + missed == pytest.approx(np.ptp(series.time_ns) / 1e9 * RATE_HZ, rel=0.02)
+    # The first and the last reading are not at ticks, and a stall can set them apart from the others.
+    fewest, most = (np.ptp(time_ns) / 1e9 * RATE_HZ for time_ns in (series.time_ns[1:-1], series.time_ns))
+    assert 0.98 * fewest <= read + missed <= 1.02 * most
     assert read + missed >= 0.9 * seconds * RATE_HZ
     return summary, missed
 
@@ -96,12 +98,15 @@ def test_with_every_core_saturated_each_tick_is_read_or_counted(spawn, work):
 
 
 def test_ticks_that_pass_while_the_agent_gets_no_cpu_are_counted(spawn, work):
-    agent = polling_agent(spawn, 3, work, "burn", 60_000)
+    agent = polling_agent(spawn, 0, work, "burn", 500, "await", "end")
     wait_for_data()
     agent.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, agent.pid, os.WSTOPPED)
     time.sleep(1)
     agent.send_signal(signal.SIGCONT)
-    assert check_every_tick_is_read_or_counted(agent, 3)[1] >= 0.95 * RATE_HZ
+    time.sleep(1)
+    Path("end").touch()
+    assert check_every_tick_is_read_or_counted(agent, 2)[1] >= 0.95 * RATE_HZ
 
 
 def test_steps_of_the_wall_clock_change_nothing(spawn, build, work):

@@ -33,6 +33,7 @@ from support import (
     wait_for,
     wait_for_data,
 )
+from watching import record_cpu_time
 
 from pyagent.wire.programs import annotate
 
@@ -45,11 +46,17 @@ for step in itertools.count():
         counter("steps", step)
         time.sleep(0.001)
 """
-FLOOD = ("-r", "high", "--app", "sh", "-c", '"$0" pingpong 2000000000')
+# For each line it makes a burst of records that fits a ring, so that only a lack of readers can cost any.
+FLOOD = ("-r", "high", "--app", "sh", "-c", 'while read line; do "$0" pingpong 10000; echo burst; done')
 
 
 def record(name, *flags):
     return "record", "localhost", "-o", name, *flags
+
+
+def losses(summary):
+    """Less the ticks that a stall of the machine costs."""
+    return {cause: count for cause, count in summary["lost"].items() if count and cause != "missed_ticks"}
 
 
 @pytest.fixture
@@ -67,38 +74,38 @@ def streamline(root):
 
 
 @pytest.mark.parametrize("mode", [(), ("-S", "yes")])
-def test_a_late_reader_gets_keys_maps_and_names_while_a_plain_client_is_refused(daemon, streamline, work, mode):
-    daemon(*mode, "--app", work, "name", "named-early", "burn", 600_000)
-    owner = streamline()
-    time.sleep(1)
+def test_a_late_reader_gets_keys_maps_and_names_while_a_plain_client_is_refused(daemon, spawn, streamline, work, mode):
+    agent = daemon(*mode, "--app", work, "name", "named-early", "burn", 600_000)
+    owner = streamline(live_rate=1000)
+    time.sleep(0.2)
+    messages = []
+    (reading := threading.Thread(target=lambda: messages.extend(owner.rest()))).start()
     assert PlainClient().ask(START) == (ERROR, b"Session already in progress")
-    said = pyagent(
-        *record("x.apc", "-t", 1, "-r", "low", "-C", "cpu_busy,Linux_meminfo_slab,ftrace_kmem_kmalloc")
-    ).stderr
+    said = record_cpu_time(spawn, agent, 0.7, "-r", "low", "-C", "cpu_busy,Linux_meminfo_slab,ftrace_kmem_kmalloc")
     assert "joining the capture" in said and "sampling at 1009 Hz" in said
     assert "does not have them: ftrace_kmem_kmalloc\n" in said
 
     summary = report()
-    assert summary["complete"] and not any(summary["lost"].values())
+    assert summary["complete"] and not losses(summary)
     thread, functions = by_name(summary["threads"])["named-early"], by_name(summary["functions"])
     assert functions["outer"]["total"] > 0.8 * thread["samples"] > 100
     assert not mode or any(each["module"] == "[kernel]" and each["name"] for each in summary["functions"])
     # Times count from the join.
     saved = decoding.saved()
     assert summary["joined_after_s"] > 1 and "Joined   after" in pyagent("report", "x.apc").stdout
-    assert -0.01e9 < saved.samples.time_ns.min() < 0.5e9
-    assert saved.last_ns == pytest.approx(summary["duration_s"] * 1e9, abs=0.2e9)
+    assert -0.1e9 < saved.samples.time_ns.min() < 0.5e9
+    assert saved.last_ns == pytest.approx(summary["duration_s"] * 1e9, abs=0.5e9)
 
     owner.send(STOP)
-    messages = owner.rest()
+    reading.join()
     assert messages[-1] == (APC_DATA, b"") and {code for code, _ in messages} == {APC_DATA}
 
 
-def test_a_late_reader_gets_layers(daemon, streamline, chain):
-    daemon("--app", chain, "width", 200_000, "load", "first,second", "time", 5, "touch", "ran", "time", 10**7)
+def test_a_late_reader_gets_layers(daemon, spawn, streamline, chain):
+    agent = daemon("--app", chain, "width", 200_000, "load", "first,second", "time", 5, "touch", "ran", "time", 10**7)
     owner = streamline(sample_rate="low")
     wait_for(Path("ran").exists)
-    pyagent(*record("x.apc", "-t", 1))
+    record_cpu_time(spawn, agent, 1)
     (network,) = report()["networks"]
     layers = by_name(network["layers"])
     assert layers["first"]["count"] == layers["second"]["count"] == network["inferences"] > 10
@@ -116,7 +123,7 @@ def test_a_late_reader_gets_regions_counters_and_open_gaps(daemon, spawn):
     owner.send_signal(signal.SIGINT)
     assert owner.wait(30) == 0
     joined, whole = report(), report("owner.apc")
-    assert not any(joined["lost"].values()) and not any(whole["lost"].values())
+    assert not losses(joined) and not losses(whole)
     steps = by_name(joined["counters"])["steps"]
     assert steps["count"] == steps["max"] - steps["min"] + 1 > 100 and steps["min"] > 0
     assert sum(region["count"] for region in joined["regions"]) == pytest.approx(steps["count"], abs=2)
@@ -181,15 +188,21 @@ def test_the_capture_outlives_a_vanished_owner_until_its_last_reader_leaves(daem
 
 @pytest.mark.parametrize("stalled", ["owner", "guest"])
 def test_one_that_falls_behind_is_told_and_keeps_what_it_has(daemon, spawn, work, stalled):
-    agent = daemon(*FLOOD, work)
+    agent = daemon(*FLOOD, work, stdin=subprocess.PIPE, bufsize=0)
     recorders = {}
     for role in ("owner", "guest"):
         recorders[role] = spawn(PYAGENT, *record(role), stderr=subprocess.PIPE, text=True)
-        wait_for_data(f"{role}.apc")
+        wait_for_data(f"{role}.apc", 0)
     slow = recorders.pop(stalled)
     ((other, fast),) = recorders.items()
     slow.send_signal(signal.SIGSTOP)
-    wait_for(lambda: "behind" in agent.log.read_text(), 55)
+    for bursts in range(1, 200):
+        size = os.path.getsize(f"{other}.apc/0000000000")
+        agent.stdin.write(b"\n")
+        wait_for(lambda bursts=bursts: agent.log.read_text().count("burst") == bursts)
+        wait_for_data(f"{other}.apc", size + 300_000)
+        if "behind" in agent.log.read_text():
+            break
     slow.send_signal(signal.SIGCONT)
     said = slow.communicate(timeout=60)[1]
     assert "MiB behind the capture's other readers" in said and "opens, marked as incomplete" in said

@@ -20,6 +20,16 @@ pytestmark = pytest.mark.usefixtures("root")
 SURROUNDINGS = (
     "env; grep -E '^Sig(Ign|Blk)' /proc/self/status; ulimit -n; nice; umask; ls /proc/self/fd; cat; echo e >&2"
 )
+# It ends once the helper has read from its pipe, and so has no start-up left to do.
+WITH_A_HELPER = """
+import fcntl, os, termios, time
+from multiprocessing import resource_tracker
+resource_tracker.ensure_running()
+pipe = resource_tracker.getfd()
+os.write(pipe, b"PROBE:0:noop\\n")
+while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))):
+    time.sleep(0.01)
+"""
 
 
 @pytest.mark.parametrize("before", [[], ["sh", "-c", 'trap "" INT HUP; ulimit -Sn 200; exec "$@" 7</dev/null', "sh"]])
@@ -91,16 +101,17 @@ def test_a_session_file_names_the_command(work):
 
 
 def test_the_time_limit_ends_the_program_and_its_children():
-    summary = capture("-t", 0.5, "--app", "sh", "-c", "sleep 60 & echo $! > child; wait")
+    child = pyagent("-o", "x.apc", "-t", 1.5, "--app", "sh", "-c", "sleep 60 & echo $!; wait").stdout
+    summary = report()
     assert (summary["app_exit"], summary["app_ended_by_agent"], summary["complete"]) == (-signal.SIGTERM, True, True)
-    assert not is_alive(int(Path("child").read_text()))
+    assert not is_alive(int(child))
 
 
 def test_the_time_limit_ends_orphans_and_daemons(work):
-    stubborn = shlex.quote('trap "" TERM; echo $$ > stubborn; exec sleep 60')
-    script = f"(sleep 60 & echo $! > orphan); (setsid sh -c {stubborn} &); sleep 60"
-    capture("-t", 0.5, "--app", "sh", "-c", script)
-    assert not any(is_alive(int(Path(name).read_text())) for name in ("orphan", "stubborn"))
+    stubborn = shlex.quote('trap "" TERM; echo $$; exec sleep 60')
+    script = f"(sleep 60 & echo $!); (setsid sh -c {stubborn} &); sleep 60"
+    pids = pyagent("-o", "x.apc", "-t", 1.5, "--app", "sh", "-c", script).stdout.split()
+    assert [is_alive(int(pid)) for pid in pids] == [False, False]
 
 
 def test_an_orphan_that_ends_leaves_no_zombie():
@@ -110,7 +121,7 @@ def test_an_orphan_that_ends_leaves_no_zombie():
 
 @pytest.mark.parametrize("how", ["--app", "--pid"])
 def test_descendants_that_outlive_the_program_are_left_running_and_named(work, spawn, how):
-    command = [work, "await", "go", "daemon", 0, "name", "server", "await", "end", "touch", "ended"]
+    command = [work, "await", "go", "name", "server", "daemon", 0, "await", "end", "touch", "ended"]
     target = command if how == "--app" else [spawn(*command).pid]
     with open("log", "w") as log:
         agent = spawn(PYAGENT, "-o", "x.apc", how, *target, stderr=log)
@@ -127,7 +138,7 @@ def test_descendants_that_outlive_the_program_are_left_running_and_named(work, s
 
 
 def test_a_helper_that_ends_with_the_program_is_no_early_end():
-    capture("--app", sys.executable, "-c", "from multiprocessing import resource_tracker as t; t.ensure_running()")
+    capture("--app", sys.executable, "-c", WITH_A_HELPER)
     assert early_end() is None
 
 

@@ -137,11 +137,11 @@ def test_under_nohup_a_recording_goes_on(daemon, recorder, work):
 
 
 def test_a_failed_network_costs_the_program_nothing_until_another_client_needs_the_agent(daemon, laptop, recorder):
-    agent = daemon("--allow", "any", "--app", "sh", "-c", "echo $$ > pid; exec sleep 600")
+    agent = daemon("--allow", "any", "--app", "sleep", 600)
     process = recorder(host="198.51.100.1", before=laptop)
-    program = psutil.Process(int(Path("pid").read_text()))
+    _reaper, program = psutil.Process(agent.pid).children(recursive=True)
     subprocess.run([*laptop, "ip", "address", "flush", "dev", "laptop"], check=True)
-    time.sleep(8)  # the agent takes 5 s of that for a stall, and looks once a second
+    time.sleep(10)  # the agent takes 5 s for a stall, and may see both its start and its end 1.5 s late
     process.kill()
     process.wait()
     subprocess.run([*laptop, "ip", "address", "add", "198.51.100.2/24", "dev", "laptop"], check=True)

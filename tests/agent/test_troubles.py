@@ -87,6 +87,7 @@ def test_the_program_runs_to_its_end(spawn, work, name):
 
 @pytest.mark.parametrize("limit", [2.5, 0])
 def test_the_time_limit_or_a_signal_still_ends_it(spawn, work, limit):
+    Path("trouble").touch()  # beforehand, or a slow disk could put it off until after the limit
     agent = start_in_trouble(spawn, TROUBLES["abandoned"], "-t", limit, "--app", work, "sleep", 60_000)
     if not limit:
         agent.terminate()
@@ -158,7 +159,9 @@ def test_so_is_one_that_dies_before_the_time_limit_and_is_reaped_at_once(spawn):
 
 def test_the_program_survives_its_reaper(spawn, work):
     script = f"echo $$ > program; kill -KILL $PPID; exec {work} await go"
-    agent = spawn(PYAGENT, "-o", "x.apc", "--app", "sh", "-c", f"sleep 0.1; {script}")
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", "sh", "-c", f"read line; {script}", stdin=subprocess.PIPE)
+    wait_for_data(size=0)
+    agent.stdin.close()
     try:
         assert agent.wait(30) == 1
         assert is_alive(int(Path("program").read_text()))
