@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pyagent.collectors.base import now_ns
 from pyagent.linux.libc import Timer
 
+_WAIT_STEPS = 10
+
 
 class Alarm(Timer):
     """A timer that any thread may set, and that calls back on the event loop."""
@@ -41,5 +43,7 @@ class Clock:
         threading.Thread(target=run, name="poller", daemon=True).start()
 
     async def wait_for_all(self, futures: list["asyncio.Future[None]"], timeout_s: float) -> None:
-        if futures:
-            await asyncio.wait(futures, timeout=timeout_s)
+        """In steps, so that a stall of the whole agent does not use up the time that the futures have."""
+        for _ in range(_WAIT_STEPS):
+            if not all(future.done() for future in futures):
+                await asyncio.wait(futures, timeout=timeout_s / _WAIT_STEPS)
