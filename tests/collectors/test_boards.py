@@ -1,5 +1,6 @@
 """Every board fixture through the real command. The fixtures are model-written, not recorded on hardware."""
 
+import json
 import os
 import shutil
 import struct
@@ -10,7 +11,9 @@ from pathlib import Path
 import boards
 import pytest
 from boards import ON_BOARD, listing, means
-from support import DATA, PYAGENT, by_name, capture, pyagent, report, wait_for_data, write_tree
+from live_board import advancing, live
+from readings import stalled_s
+from support import DATA, PYAGENT, by_name, capture, pyagent, report, wait_for, wait_for_data, write_tree
 
 from pyagent.collectors.base import Gap
 from pyagent.collectors.board import kinds, raspberry
@@ -130,18 +133,11 @@ def _with_the_boards_commands(root, monkeypatch, tmp_path):
 
 
 def while_advancing(board, *flags, seconds=1.2):
-    with subprocess.Popen(
-        [PYAGENT, "-o", "x.apc", *ON_BOARD, *map(str, flags), "--app", "sleep", str(seconds)]
-    ) as agent:
-        began = time.monotonic()
-        while agent.poll() is None:
-            boards.advance(board, time.monotonic() - began)
-            time.sleep(0.003)
-    return report()
+    Path("fixture.json").write_text(json.dumps(board))
+    return capture(*ON_BOARD, *flags, "--app", "sleep", seconds, before=live(advancing, "fixture.json"))
 
 
 def close_to(expected):
-    """Counters are moved on by the test, which can be late."""
     return {name: value and pytest.approx(value, rel=0.08) for name, value in expected.items()}
 
 
@@ -154,7 +150,8 @@ def test_a_default_capture(name):
     assert not {"temp_PMIC_Die", "temp_ibat_high", "temp_soc"} & by_name(summary["counters"]).keys()
     if total := summary["power_total"]:
         assert total["mean_w"] == pytest.approx(TOTAL_WATTS[name], abs=0.001)
-        assert total["energy_j"] == pytest.approx(TOTAL_WATTS[name] * summary["duration_s"], rel=0.05)
+        unread_s = 0.05 * summary["duration_s"] + max(map(stalled_s, total["rails"]))
+        assert total["energy_j"] / TOTAL_WATTS[name] == pytest.approx(summary["duration_s"], abs=unread_s)
     assert bool(total) == (name in TOTAL_WATTS)
 
 
@@ -289,7 +286,7 @@ def test_real_program_memory_includes_children_and_never_the_agent(work):
     pages = (64 << 20) // os.sysconf("SC_PAGESIZE")
     counters = by_name(capture("--app", "sh", "-c", f"{work} faults {pages} sleep 1400; :")["counters"])
     assert 64 << 20 < counters["app_private_dirty"]["max"] < 66 << 20
-    assert by_name(capture("--app", "sleep", 0.3)["counters"])["app_pss"]["max"] < 2 << 20
+    assert by_name(capture("--app", "sleep", 1)["counters"])["app_pss"]["max"] < 2 << 20
 
 
 def spoil(path, how):
@@ -323,7 +320,9 @@ def test_spoiled_files_leave_gaps_and_recover(spawn, name, how):
     wait_for_data(size=0)
     for path in paths:
         spoil(path, how)
-    time.sleep(1.2)
+    journal = Path("x.apc/pyagent.jsonl")
+    wait_for(lambda: all(f'"counter":"{each}"' in journal.read_text() for each in wanted if each != "cpu_busy"))
+    time.sleep(0.3)  # the first failure may be of the moment without a file
     for path in paths:
         os.replace(f"{path}.kept", path)
     time.sleep(0.15)

@@ -4,11 +4,14 @@ import contextlib
 import os
 import random
 import types
+from pathlib import Path
 
 import boards
 import pytest
 from boards import ON_BOARD, listing, means
-from runtime_pm import Gpu, Reads, driving
+from live_board import live, with_gpu
+from readings import stalled_s
+from runtime_pm import Gpu, Reads
 from support import by_name, capture, write_tree
 
 from pyagent.collectors.base import Gap
@@ -36,11 +39,12 @@ def runtime_pm(device, status="active", control="auto", delay_ms=500):
 def test_a_default_capture_lets_an_idle_gpu_power_down(board, device, load_file, full_load, others, counter):
     boards.lay_out(board)
     runtime_pm(device)
-    gpu = Gpu(lambda seconds: os.path.exists("job"))
-    with driving(gpu, device, load_file, full_load, others):
-        summary = capture(*ON_BOARD, "--app", "sh", "-c", "for _ in 1 2; do >job; sleep 0.5; rm job; sleep 1.5; done")
-    assert gpu.awake_s == pytest.approx(2 * (0.5 + 0.5 + 0.1), abs=0.5)  # work, the driver's delay, our patience
-    assert by_name(summary["accelerators"])[counter]["mean"] == pytest.approx(25, abs=5)
+    gpu = live(with_gpu, [(0.3, 0.8), (2.3, 2.8)], device, load_file, full_load, others)
+    summary = capture(*ON_BOARD, "--app", "sleep", 4, before=gpu)
+    awake_s, late_s = float(Path("awake_s").read_text()), stalled_s(counter)
+    assert awake_s == pytest.approx(2 * (0.5 + 0.5 + 0.1), abs=0.3 + late_s)  # work, the driver's delay, our patience
+    busy_s = by_name(summary["accelerators"])[counter]["mean"] / 100 * summary["duration_s"]
+    assert busy_s == pytest.approx(1, abs=0.2 + late_s)
     assert by_name(summary["counters"])[counter]["max"] == 100
 
 
@@ -116,8 +120,10 @@ def test_the_rest_of_a_gpu_that_stays_awake_is_a_gap_from_its_start():
     boards.lay_out("jetson-orin")
     runtime_pm(ORIN_GPU)
     write_tree(ORIN_GPU, {"load": "0\n"})
-    (gap,) = capture(*ON_BOARD, "-C", "gpu_busy", "--app", "sleep", 1)["gaps"]
-    assert "power down" in gap["reason"] and gap["end_s"] - gap["start_s"] == pytest.approx(0.6, abs=0.2)
+    gap, *later = capture(*ON_BOARD, "-C", "gpu_busy,gpu_clock", "--app", "sleep", 1)["gaps"]
+    assert "power down" in gap["reason"]
+    assert gap["end_s"] - gap["start_s"] == pytest.approx(0.6, abs=0.2 + stalled_s("gpu_clock"))
+    assert all(each["start_s"] > gap["start_s"] + 0.6 for each in later)
 
 
 def test_the_stale_load_of_a_suspended_rockchip_gpu_is_not_shown():

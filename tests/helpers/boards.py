@@ -2,13 +2,11 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 from support import DATA, by_name, pyagent, write_tree
 
 ON_BOARD = ("--root", "board", "-r", "none", "--no-symbols")
-NUMBER = re.compile(r"(?<![\w.-])(0x[0-9a-f]+|\d[\d,]*)(?![\w.])")
 
 
 def lay_out(name, root="board"):
@@ -38,25 +36,3 @@ def overwrite(path, text):
     """In place and in one step, as the kernel's files change."""
     with open(path, "r+") as file:
         file.write(text.ljust(os.path.getsize(path), "\n"))
-
-
-def advance(board, seconds, root="board"):
-    """Moves every counter on at the rate at which it goes from the fixture's first state to its second."""
-    for path, after in board["after"]["files"].items():
-        later = iter(NUMBER.findall(after))
-
-        def moved(found, later=later):
-            first, second = (int(text.replace(",", ""), 16 if "x" in text else 10) for text in (found[0], next(later)))
-            wraps_at = 262143328850 if second < first else 1 << 64
-            value = (first + round((second - first) % wraps_at * seconds / board["after"]["seconds"])) % wraps_at
-            return (
-                found[0]
-                if first == second
-                else hex(value)
-                if "x" in found[0]
-                else f"{value:,}"
-                if "," in found[0]
-                else str(value)
-            )
-
-        overwrite(root + path, NUMBER.sub(moved, board["files"][path]))
