@@ -1,6 +1,7 @@
 """Annotations: the Python API, and the bytes of Arm's C library."""
 
 import collections
+import contextlib
 import os
 import random
 import shutil
@@ -14,7 +15,7 @@ from pathlib import Path
 import boards
 import decoding
 import pytest
-from annotating import counts, program
+from annotating import counts, origin_of, program
 from support import (
     DATA,
     PYAGENT,
@@ -130,7 +131,9 @@ def test_threads_tasks_and_generators_each_keep_their_own_times():
 
         async def later(delay, seconds):
             await asyncio.sleep(delay)
+            began = time.monotonic()
             await task(delay, seconds)
+            print(began, time.monotonic() - began)
 
         async def main():
             await asyncio.gather(later(0, 0.2), later(0.1, 0.3))
@@ -153,11 +156,13 @@ def test_threads_tasks_and_generators_each_keep_their_own_times():
         time.sleep(0.1)
         suspended.close()
         """)
-    summary = capture("--app", *command)
+    printed = pyagent("-o", "x.apc", "--app", *command).stdout
+    _, first_s = min(tuple(map(float, line.split())) for line in printed.splitlines())
+    summary = report()
     regions = by_name(summary["regions"])
     assert counts(summary) == {"task": 2, "threaded": 20_000, "generator": 1, "around": 1}
     assert regions["task"]["p50_s"] >= 0.2
-    assert regions["task"]["first_s"] < 0.3 <= regions["task"]["p99_s"]
+    assert regions["task"]["first_s"] < first_s + 0.001 and regions["task"]["p99_s"] >= 0.3
     assert regions["around"]["mean_s"] < 0.1 <= regions["generator"]["mean_s"]
 
 
@@ -239,27 +244,43 @@ def test_a_stopped_agent_never_blocks_the_program_and_the_loss_is_counted(spawn)
 
 def test_a_program_that_runs_already_joins_every_capture_to_its_last_moment(daemon, spawn):
     daemon()
-    spawn(
-        *program("open('ready', 'w').close()\nwhile True:\n    with region('tick'): counter('c', 1); time.sleep(0.002)")
-    )
-    wait_for(Path("ready").exists)
+    source = """
+        with open("times", "w", buffering=1) as times:
+            while True:
+                with region("tick"):
+                    counter("c", 1), time.sleep(0.002)
+                times.write(f"{time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)}\\n")
+        """
+    spawn(*program(source))
+    wait_for(Path("times").exists)
     for _ in range(2):
-        pyagent("record", "localhost", "-o", "x.apc", "-t", 0.45)
+        pyagent("record", "localhost", "-o", "x.apc", "-t", 0.95)
         saved = decoding.saved()
-        assert max(calls.end_ns.max() for calls in saved.calls("region")) > saved.duration_ns - 30e6
+        origin_ns = origin_of("x.apc")
+        between_calls_ns = [int(at) - origin_ns for at in Path("times").read_text().split("\n")[:-1]]
+        *_, before_last_call_ns, _ = (at for at in between_calls_ns if at < saved.duration_ns)
+        assert max(calls.end_ns.max() for calls in saved.calls("region")) > before_last_call_ns
         assert [counter.name for counter in saved.capture.facts.program_counters.values()] == ["c"]
 
 
 def test_garbage_and_a_flood_harm_no_other_connection(spawn):
-    command = program("for _ in range(300):\n    with region('calm'): time.sleep(0.002)")
-    agent = spawn(PYAGENT, "-o", "x.apc", "-S", "yes", "--no-symbols", "--app", *command)
+    command = program("for _ in range(300):\n    with region('calm'): time.sleep(0.002)\nsys.stdin.read()")
+    agent = spawn(PYAGENT, "-o", "x.apc", "-S", "yes", "--no-symbols", "--app", *command, stdin=subprocess.PIPE)
     wait_for_data(size=0)
-    with socket.socket(socket.AF_UNIX) as garbage, socket.socket(socket.AF_UNIX) as flood:
+    with socket.socket(socket.AF_UNIX) as garbage:
         garbage.connect(annotate.DATA_ADDRESS)
         garbage.sendall(b"GET / HTTP/1.1\r\n")
-        flood.connect(annotate.DATA_ADDRESS)
-        flood.sendall(b"ANNOTATE 5\n" + bytes(9) + (annotate.HEADER.pack(5, 1 << 20) + bytes(1 << 20)) * 20)
-    agent.wait(30)
+
+    def is_flood_held_back():
+        """A starved sender stays below the limit, and a stalled disk has the stream cut."""
+        with socket.socket(socket.AF_UNIX) as flood, contextlib.suppress(ConnectionError):
+            flood.connect(annotate.DATA_ADDRESS)
+            flood.sendall(b"ANNOTATE 5\n" + bytes(9) + (annotate.HEADER.pack(5, 1 << 20) + bytes(1 << 20)) * 20)
+        time.sleep(0.6)  # for the next flush
+        return "floods_held_back" in Path("x.apc/pyagent.jsonl").read_text()
+
+    wait_for(is_flood_held_back)
+    agent.communicate(timeout=30)
     summary = report()
     assert (counts(summary), summary["lost"]["damaged_streams"]) == ({"calm": 300}, 1)
     assert summary["lost"]["floods_held_back"] > 0
@@ -279,18 +300,20 @@ def test_what_went_on_inside_a_region(work):
         def load(per_mille):
             with open("board/sys/devices/gpu.0/load", "r+") as file:
                 file.write(per_mille)
+        load("100\\n")
         with region("hashing"):
-            load("100\\n")
-            until = time.monotonic() + 0.5
-            while time.monotonic() < until:
+            until = time.process_time() + 0.5
+            while time.process_time() < until:
                 hashlib.sha256(bytes(1 << 20))
+        time.sleep(0.1)  # a reading stands for the time before it
+        load("900\\n")
         with region("waiting"):
-            load("900\\n")
-            time.sleep(0.5)
+            time.sleep(1)
         """)
     regions = by_name(capture("--root", "board", "--app", *command)["regions"])
     hashing, waiting = regions["hashing"], regions["waiting"]
-    assert waiting["cores_busy"] < 0.1 < hashing["cores_busy"] <= 1.05
+    assert waiting["cores_busy"] < 0.1 and hashing["cores_busy"] <= 1.05
+    assert hashing["cores_busy"] * hashing["mean_s"] == pytest.approx(0.5, rel=0.4)
     assert (hashing["accelerators"]["gpu_busy"], waiting["accelerators"]["gpu_busy"]) == pytest.approx((10, 90), abs=8)
     assert hashing["functions"][0]["module"].startswith(("libcrypto", "_hashlib", "_sha", "python"))
 

@@ -90,7 +90,7 @@ def test_what_was_marked_before_a_sudden_end_is_kept_and_the_open_region_is_name
 
 
 def test_a_region_that_outlasts_the_capture_is_neither_counted_nor_called_a_crash():
-    summary = capture("-t", 1, "--app", *program("with region('early'): pass\nwith region('long'): time.sleep(60)"))
+    summary = capture("-t", 2, "--app", *program("with region('early'): pass\nwith region('long'): time.sleep(60)"))
     assert counts(summary) == {"early": 1}
     assert not any("regions" in each for each in summary["warnings"])
 

@@ -1,12 +1,14 @@
 """Arm NN: the real library, and recordings of two of its versions."""
 
 import collections
+import contextlib
 import itertools
 import json
 import os
 import random
 import signal
 import socket
+import statistics
 import struct
 import subprocess
 import time
@@ -25,6 +27,7 @@ from support import (
     capture,
     failure,
     frames_of,
+    losses,
     pyagent,
     report,
     require,
@@ -36,6 +39,8 @@ from pyagent.apc.analysis.networks.placement import backend_remarks
 from pyagent.apc.decode.facts import Facts, Network
 from pyagent.apc.decode.programs.armnn import ArmnnStream
 from pyagent.apc.model.calls import network_groups
+from pyagent.collectors.base import now_ns
+from pyagent.linux.processes import is_alive
 from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.errors import WireError
 from pyagent.wire.programs import armnn as wire
@@ -46,8 +51,14 @@ INFERENCES_RUN = "ArmNN_ArmNN_Runtime_Inferences_run"
 
 
 def wait_for_count(path, inferences):
-    """Arm NN sends its counters on a thread of its own, behind the timeline."""
-    wait_for(lambda: by_name(report(path)["counters"]).get(INFERENCES_RUN, {}).get("total") == inferences)
+    """Arm NN sends its counters on a thread of its own, so they can be ahead of the timeline or behind it."""
+
+    def counts():
+        summary = report(path)
+        counted = by_name(summary["counters"]).get(INFERENCES_RUN, {}).get("total")
+        return counted, sum(network["inferences"] for network in summary["networks"])
+
+    wait_for(lambda: counts() == (inferences, inferences))
 
 
 def recording(name):
@@ -65,6 +76,11 @@ def origin_ns():
 def inference_times():
     (inferences,) = decoding.saved().calls("inference")
     return list(zip(*((each + origin_ns()).tolist() for each in inferences), strict=True))
+
+
+def is_in_our_network(pid):
+    with contextlib.suppress(OSError):
+        return os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net")
 
 
 def connect():
@@ -139,11 +155,16 @@ def test_the_walk_through(daemon, mnist):
     names = [layer["name"] for layer in network["layers"] if "weights" not in layer["name"]]
     assert names == ["input", "conv1", "pool1", "conv2", "pool2", "fc", "softmax", "output"]
     assert {layer["count"] for layer in network["layers"]} == {80}
-    assert sum(layer["share_percent"] for layer in network["layers"]) == pytest.approx(97, abs=3)
-    assert network["cores_busy"] > 0.3
-    assert not any(summary["lost"].values())
+    assert sum(layer["share_percent"] for layer in network["layers"]) == pytest.approx(
+        100 * sum(layer["total_s"] for layer in network["layers"]) / network["total_s"]
+    )
+    (inferences,), layers = decoding.saved().calls("inference"), decoding.saved().calls("layer")
+    in_layers = sum(each.end_ns - each.start_ns for each in layers) / (inferences.end_ns - inferences.start_ns)
+    assert 0.94 < statistics.median(in_layers) <= 1  # a stall can fall between two layers
+    assert 0.5 < network["cores_busy"] * network["total_s"] / summary["cpu_time_s"] < 1.5
+    assert not losses(summary)
     if "runs on CpuRef" in agent.log.read_text():
-        assert max(network["layers"], key=lambda layer: layer["mean_s"])["name"] == "conv2"
+        assert max(network["layers"], key=lambda layer: layer["p50_s"])["name"] == "conv2"
         assert "reference backend" in pyagent("report", "x.apc").stdout
 
 
@@ -162,7 +183,7 @@ def test_times_on_the_other_clock_are_moved(spawn):
     data, expected = recording("mnist-23.08")
     agent = spawn(PYAGENT, "-o", "x.apc", "-S", "yes", "--app", "cat", stdin=subprocess.PIPE)
     wait_for_data(size=0)
-    raw_ns, monotonic_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW), time.monotonic_ns()
+    before_ns, monotonic_ns, after_ns = now_ns(), time.monotonic_ns(), now_ns()
     first_ns, reader = expected["inferences"][0]["start_ns"], wire.RecordReader()
     with connect() as connection:
         for kind, packet in wire.PacketReader().feed(data):
@@ -171,7 +192,7 @@ def test_times_on_the_other_clock_are_moved(spawn):
             )
         assert connection.recv(8) == wire.packet(wire.Packet.ACKNOWLEDGE)
         agent.communicate(timeout=30)
-    assert inference_times()[0][0] == pytest.approx(raw_ns, abs=200_000)
+    assert before_ns - 200_000 < inference_times()[0][0] < after_ns + 200_000
 
 
 def test_equal_empty_and_odd_names_stay_distinct_across_networks_and_processes(chain):
@@ -234,7 +255,7 @@ def test_a_program_started_before_the_capture_has_its_layer_names_in_every_captu
 def test_the_program_outlives_the_agent(daemon, spawn, chain, how):
     group = next(
         (
-            path / "pyagent-test"
+            path / f"pyagent-test-{os.getpid()}"
             for path in map(Path, ("/sys/fs/cgroup/unified", "/sys/fs/cgroup"))
             if (path / "cgroup.controllers").exists()
         ),
@@ -252,6 +273,7 @@ def test_the_program_outlives_the_agent(daemon, spawn, chain, how):
         for each in psutil.process_iter(["cmdline"])
         if "pyagent-keeper" in (each.info["cmdline"] or ())
         and each.create_time() >= psutil.Process(program.pid).create_time()
+        and is_in_our_network(each.pid)
     ]
     if how == "service":
         for pid in (group / "cgroup.procs").read_text().split():
@@ -265,7 +287,7 @@ def test_the_program_outlives_the_agent(daemon, spawn, chain, how):
     Path("go").touch()
     assert program.wait(30) == 0
     assert len(keepers) == 1
-    wait_for(lambda: not keepers[0].is_running() or keepers[0].status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: not is_alive(keepers[0].pid))
 
 
 @pytest.mark.parametrize(("user", "expected"), [([], 1), (AS_NOBODY, 0)])
@@ -286,7 +308,8 @@ def test_a_program_whose_sender_is_slow_has_a_timeline_only_while_it_is_captured
     program = spawn("taskset", "-c", 0, *AS_NOBODY, chain, *slow, *quick)
     wait_for(Path("loaded").exists)
     recorder = spawn(PYAGENT, *RECORD)
-    wait_for(lambda: Path("x.apc").exists() and b"workload" in Path("x.apc/0000000000").read_bytes())
+    wait_for_data(size=0)
+    wait_for(lambda: b"CpuRef" in Path("x.apc/0000000000").read_bytes())
     Path("captured").touch()
     wait_for(Path("ran").exists)
     wait_for(lambda: [each["inferences"] for each in report()["networks"]] == [3])
@@ -295,6 +318,7 @@ def test_a_program_whose_sender_is_slow_has_a_timeline_only_while_it_is_captured
     (network,) = report()["networks"]
     assert [(layer["name"], layer["count"]) for layer in network["layers"]][1:3] == [("a", 3), ("b", 3)]
     time.sleep(0.5)  # Arm NN does not answer the command that pauses its timeline
+    Path("may-abort").touch()
     Path("alone").touch()
     assert program.wait(60) == 0
 
@@ -343,10 +367,12 @@ def test_inferences_that_armnn_drops_are_counted(spawn, chain):
     wait_for_data(size=0)
     wait_for(lambda: b"CpuRef" in Path("x.apc/0000000000").read_bytes())
     agent.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(agent.pid).status() == psutil.STATUS_STOPPED)
+    Path("may-drop").touch()
     Path("go").touch()
     wait_for(Path("done").exists)
     agent.send_signal(signal.SIGCONT)
-    time.sleep(0.2)
+    wait_for(lambda: "armnn_socket_overflows" in Path("x.apc/pyagent.jsonl").read_text())
     Path("end").touch()
     agent.wait(30)
     summary = report()
@@ -402,7 +428,7 @@ def test_remarks_on_backends():
 
 def test_baseline_and_gate(chain):
     pyagent("-o", "slow.apc", "--app", chain, "width", 2_400_000, "load", "a", "run", 20)
-    pyagent("-o", "x.apc", "--app", chain, "load", "a", "run", 20)
+    pyagent("-o", "x.apc", "--app", chain, "width", 50_000, "load", "a", "run", 20)
     compared = {each["figure"]: each for each in report("x.apc", "--baseline", "slow.apc")["comparison"]}
     assert compared["network 0 layer a"]["ratio"] < 0.5
     slower = "networks[0].p50_s > 1.1 * baseline.networks.p50_s"

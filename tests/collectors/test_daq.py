@@ -15,6 +15,7 @@ import decoding
 import nidaqmx
 import numpy as np
 import pytest
+from readings import stalled_s, times_ns
 from support import DATA, PYAGENT, by_name, capture, failure, pyagent, report, wait_for, wait_for_data
 
 from pyagent.collectors.daq.timebase import TimeBase
@@ -111,23 +112,29 @@ def test_a_server_that_dies_or_falls_silent_leaves_a_gap_and_is_reconnected(repl
     summary = report()
     (gap,), counters = summary["gaps"], by_name(summary["counters"])
     assert counters["power_daq0"]["mean"] == pytest.approx(1, abs=0.01)
+    first_s = times_ns("power_daq0")[0] / 1e9  # the meter starts when the capture has
     assert counters["power_daq0"]["covered_s"] == pytest.approx(
-        summary["duration_s"] - (gap["end_s"] - gap["start_s"]), abs=0.05
+        summary["duration_s"] - first_s - (gap["end_s"] - gap["start_s"]), abs=0.05
     )
-    assert counters["Linux_meminfo_memfree"]["count"] >= 9 * summary["duration_s"]
+    assert counters["Linux_meminfo_memfree"]["count"] >= 9 * (
+        summary["duration_s"] - stalled_s("Linux_meminfo_memfree")
+    )
+    assert np.diff(times_ns("Linux_meminfo_memfree")).max() < 1e9
 
 
 def test_an_emulated_energy_probe_is_driven_as_caiman_drives_it(daemon):
     ours, theirs = os.openpty()
     tty.setraw(theirs)
     said, heard = (GOLDEN / "serial-probe.bin").read_bytes(), bytearray()
-    expected = (GOLDEN / "serial-caiman.bin").read_bytes()
+    expected, has_ended = (GOLDEN / "serial-caiman.bin").read_bytes(), threading.Event()
 
     def probe():
         while len(heard) < 10:
             heard.extend(os.read(ours, 100))
         os.write(ours, said)  # its answers, then frames 0 to 975 without 250 to 252
-        for first in range(976, 20_000, 100):
+        for first in range(976, 65_000, 100):
+            if has_ended.is_set():
+                break
             frames = np.zeros((100, 7), "<u2")
             frames[:, 0], frames[:, 1:] = np.arange(first, first + 100), (1000, 5000, 200, 640, 1600, 400)
             os.write(ours, frames.tobytes())
@@ -137,6 +144,7 @@ def test_an_emulated_energy_probe_is_driven_as_caiman_drives_it(daemon):
     daemon("daq", "--device", "energy-probe", "-d", os.ttyname(theirs), "-r", "2:100", "-r", "0:20")
     summary = capture(*DAQ, "--app", "true")
     counters = by_name(summary["counters"])
+    has_ended.set()
     assert summary["lost"]["daq_samples"] == 3
     assert (counters["power_daq0"]["min"], counters["current_daq0"]["min"], counters["voltage_daq2"]["min"]) == (
         5,

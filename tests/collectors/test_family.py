@@ -49,6 +49,11 @@ touch done; sleep 30
 LIVING = ["daemon", "orphan", "root"]
 
 
+def has_pid(name):
+    """A shell makes the file before it writes."""
+    return Path(f"{name}.pid").exists() and Path(f"{name}.pid").read_text()
+
+
 def ask():
     Path("ask").touch()
     wait_for(lambda: not Path("ask").exists())
@@ -73,7 +78,7 @@ def test_all_of_the_program_and_nobody_else(spawn, how, flags):
     spawn(
         sys.executable, "-c", ASKING_AGENT, "-o", "x.apc", "--tool", tool, "--tool-regex", "(1)", *flags, how, *target
     )
-    wait_for(lambda: Path("started").exists() and Path("tool.pid").exists())
+    wait_for(lambda: Path("started").exists() and has_pid("tool"))
     Path("go").touch()
     subprocess.run(["sh", "-c", "echo $$ > reaped_stranger.pid; (sleep 30 & echo $! > stranger.pid)"], check=True)
     wait_for(Path("done").exists)
@@ -95,11 +100,12 @@ def test_what_an_earlier_capture_left_running_is_not_in_the_next(daemon):
     daemon("-c", ASKING_AGENT, "--app", "sh", "-c", script, program=sys.executable)
     (first := PlainClient()).start()
     first.rest()
+    wait_for(lambda: has_pid("leftover"))
     os.remove("started")
     (second := PlainClient()).start()
     wait_for(Path("started").exists)
     Path("go").touch()
-    wait_for(lambda: Path("done").exists() and Path("its_orphan.pid").exists())
+    wait_for(lambda: Path("done").exists() and has_pid("its_orphan"))
     assert ask() == [sorted([*LIVING, "reaped"]), LIVING]
     second.close()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from annotating import PRELUDE, counts, program
+from annotating import PRELUDE, counts, origin_of, program
 from support import (
     AS_NOBODY,
     DATA,
@@ -18,14 +18,12 @@ from support import (
     ROOT,
     by_name,
     capture,
-    frames_of,
     report,
     require,
     wait_for,
     wait_for_data,
 )
 
-from pyagent.wire.data.frames import Frame, parse_frame
 from pyagent.wire.programs import annotate, sheets
 
 RELEASED = f"import time\nexec(open('{DATA}/annotate-0.2.0.py.txt').read())\n"
@@ -52,10 +50,13 @@ def notes(kind, path="x.apc"):
 def test_another_programs_annotations_are_taken_only_system_wide(spawn, prelude):
     other = spawn(*program(FOREVER, prelude, "other.py"))
     wait_for(Path("ready").exists)
-    mine = program(MINE + "\ntime.sleep(1)")
-    summary = capture("--app", *mine)
+    summary = capture("--app", *program(MINE + "\ntime.sleep(1)"))  # the released file looks once a second
     assert counts(summary) == {"predict": 100} and says_nothing_secret()
-    assert counts(capture("-S", "yes", "--app", *mine))["predict"] > 100
+    agent = spawn(PYAGENT, "-o", "all.apc", "-S", "yes", "--app", "cat", stdin=subprocess.PIPE)
+    wait_for_data("all.apc", size=0)
+    wait_for(lambda: Path("all.apc/0000000000").read_bytes().count(b"\x7f\0predict") > 20)
+    agent.communicate(timeout=30)
+    assert counts(report("all.apc"))["predict"] > 10
     assert other.poll() is None
 
 
@@ -64,6 +65,8 @@ def test_a_program_that_is_left_out_asks_once_and_then_lets_the_agent_sleep(daem
     source = """
         offers = []
         sys.addaudithook(lambda event, _: event == "socket.sendmsg" and offers.append(1))
+        while "pyagent-annotations" in open("/proc/self/maps").read():  # until it has its answer
+            marker(), time.sleep(0.002)
         for _ in range(300):
             with region("step"):
                 time.sleep(0.002)
@@ -101,15 +104,10 @@ def test_a_running_program_is_in_a_capture_from_its_first_moment_even_after_a_ki
     killed = spawn(PYAGENT, "-o", "killed.apc", "--pid", running.pid)
     wait_for(lambda: (data := Path("killed.apc/0000000000")).exists() and b"tick" in data.read_bytes())
     killed.kill(), killed.wait()
-    summary = capture("--pid", running.pid, "-t", 0.5)
+    summary = capture("--pid", running.pid, "-t", 1)
     origin_ns = origin_of("x.apc")
     true = sum(0 <= int(at) - origin_ns <= summary["duration_s"] * 1e9 for at in Path("calls").read_text().split())
     assert counts(summary)["tick"] == pytest.approx(true, abs=2) and true > 50
-
-
-def origin_of(path):
-    frames = map(parse_frame, frames_of(path))
-    return next(fields[0][1].monotonic_raw for kind, fields in frames if kind == Frame.SUMMARY)
 
 
 def test_another_programs_network_and_counters_are_left_out_and_it_runs_on(spawn, chain):
@@ -132,7 +130,7 @@ def test_an_agent_without_root_takes_nothing_of_another_users(spawn, chain):
     wait_for_data(size=0)
     other.stdin.close()
     assert agent.wait(30) == 0
-    assert Path("ready").exists() and says_nothing_secret()
+    assert wait_for(Path("ready").exists) and says_nothing_secret()
 
 
 @pytest.mark.parametrize("address", [sheets.ADDRESSES[0], annotate.DATA_ADDRESS])

@@ -54,7 +54,9 @@ def attrs_messages(wanted):
 
 
 def test_a_program_with_a_thread_and_a_child(work):
+    before_ns = withheld_ns()
     summary = capture("--app", work, "burn", 300, "thread", 200, "fork", 100, "exit", 3)
+    stolen_s = (withheld_ns() - before_ns) / 1e9  # a thread's time between its switches includes that
     assert (summary["app_exit"], summary["complete"], summary["lost"]["perf_records"]) == (3, True, 0)
     assert summary["samples"] == pytest.approx(605, rel=0.25)
     assert (summary["functions"][0]["name"], summary["functions"][0]["module"]) == ("burn", "work")
@@ -62,7 +64,7 @@ def test_a_program_with_a_thread_and_a_child(work):
         assert share(summary, caller, "total") == pytest.approx(expected, abs=0.1)
     threads = by_name(summary["threads"])
     for name, seconds in (("work", 0.3), ("worker", 0.2), ("child", 0.1)):
-        assert threads[name]["cpu_time_s"] == pytest.approx(seconds, rel=0.3)
+        assert 0.7 * seconds < threads[name]["cpu_time_s"] < 1.3 * seconds + stolen_s
     assert not attrs_messages(Attrs.KALLSYMS)
     assert all(each["name"] is None for each in summary["functions"] if each["module"] == "[kernel]")
 
@@ -85,18 +87,20 @@ def test_without_call_stacks(work):
 
 @pytest.mark.parametrize("mode", [(), ("-S", "yes")])
 def test_stacks_at_context_switches(work, mode):
-    summary = capture("-Y", "yes", *mode, "--app", work, *["sleep", 1] * 20)
-    assert sum(each["total"] for each in summary["switch_functions"] if "nanosleep" in (each["name"] or "")) >= 20
+    summary = capture("-Y", "yes", *mode, "--app", work, *["sleep", 5] * 40)  # a stall can outlast a sleep
+    assert sum(each["total"] for each in summary["switch_functions"] if "nanosleep" in (each["name"] or "")) >= 38
 
 
 def test_the_whole_system(work, spawn):
     spawn(work, "name", "bystander", "burn", 60_000)
+    before_ns = withheld_ns()
     summary = capture("-t", 0.6)
+    stolen_s = (withheld_ns() - before_ns) / 1e9
     assert summary["system_wide"]
     assert summary["duration_s"] >= 0.59
     bystander = by_name(summary["threads"])["bystander"]  # how much it gets depends on the machine's other work
     assert bystander["cpu_time_s"] > 0.03
-    assert bystander["samples"] == pytest.approx(1009 * bystander["cpu_time_s"], rel=0.25)
+    assert 0.75 * (bystander["cpu_time_s"] - stolen_s) < bystander["samples"] / 1009 < 1.25 * bystander["cpu_time_s"]
     assert by_name(summary["functions"])["burn"]["self"] > 0.8 * bystander["samples"]
     assert by_name(summary["counters"])["cpu_busy"]["max"] > 50
 
@@ -122,14 +126,14 @@ def test_attaching_follows_new_threads_and_ends_with_the_process(work, spawn, ho
 
 @pytest.mark.parametrize(("mode", "sees_thread"), [("no", False), ("poll", True), ("experimental", True)])
 def test_inherit_modes(work, mode, sees_thread):
-    summary = capture("-I", mode, "--app", work, "burn", 50, "thread", 500)
+    summary = capture("-I", mode, "--app", work, "burn", 50, "thread", 900)
     assert (share(summary, "in_thread", "total") > 0.5) == sees_thread
 
 
 @pytest.mark.parametrize("mode", ["yes", "poll"])
 def test_children_that_exec_have_their_names(work, mode):
     shutil.copy(work, "second")
-    summary = capture("-I", mode, "--app", "sh", "-c", f"{work} burn 400 | ./second thread 400")
+    summary = capture("-I", mode, "--app", "sh", "-c", f"{work} burn 900 | ./second thread 900")
     burning = {each["module"]: each["self"] for each in summary["functions"] if each["name"] == "burn"}
     assert burning.keys() == {"work", "second"}
     assert sum(burning.values()) > 0.85 * summary["samples"]
@@ -176,10 +180,11 @@ def test_software_events_count_exactly(work):
     counters = "PERF_COUNT_SW_PAGE_FAULTS,PERF_COUNT_SW_TASK_CLOCK,PERF_COUNT_SW_CONTEXT_SWITCHES,Perf_Hardware_switch"
     counters = counters.replace("Perf_Hardware", find_clusters()[0].name)
     before_ns = withheld_ns()
-    summary = capture("-C", counters, "--app", work, "faults", 20_000, "fork", 200, *["sleep", 1] * 50)
+    summary = capture("-C", counters, "--app", work, "fork", 600, "faults", 20_000, *["sleep", 1] * 55)
     stolen_s, cpu_s = (withheld_ns() - before_ns) / 1e9, summary["cpu_time_s"]
     assert 20_000 < total(summary, "PERF_COUNT_SW_PAGE_FAULTS") < 20_300
-    assert 0.95 * cpu_s < total(summary, "PERF_COUNT_SW_TASK_CLOCK") < 1.05 * cpu_s + stolen_s
+    exit_s = 0.04  # perf stops counting before the kernel frees a process's memory
+    assert 0.95 * cpu_s - exit_s < total(summary, "PERF_COUNT_SW_TASK_CLOCK") < 1.05 * cpu_s + stolen_s
     recorded = sum(thread["context_switches"] for thread in summary["threads"])
     assert total(summary, "PERF_COUNT_SW_CONTEXT_SWITCHES") == pytest.approx(recorded, abs=3)
     assert total(summary, counters.rpartition(",")[2]) >= 50
@@ -193,11 +198,11 @@ def test_event_based_sampling(work):
 
 
 @pytest.mark.parametrize("mode", [(), ("-S", "yes")])
-def test_tracepoints_count_hits(work, mode):
-    summary = capture(
-        "-E", events_file(GETPPID.format("")), "-C", "ftrace_getppid", *mode, "--app", work, "getppid", 5000
-    )
-    assert 5000 <= total(summary, "ftrace_getppid") <= 5000 + 100 * len(mode)
+def test_tracepoints_count_hits(mode):
+    """Of a call that nothing else on the machine makes."""
+    rare = '<event counter="ftrace_rare" tracepoint="syscalls/sys_enter_sched_rr_get_interval" title="a" name="b"/>'
+    command = [sys.executable, "-S", "-c", "import os\nfor _ in range(5000): os.sched_rr_get_interval(0)"]
+    assert total(capture("-E", events_file(rare), "-C", "ftrace_rare", *mode, "--app", *command), "ftrace_rare") == 5000
 
 
 def test_a_tracepoints_field_is_its_value():
@@ -234,7 +239,7 @@ def test_records_lost_at_the_very_end_are_counted(work, spawn, pages):
     summary = report()
     lost = summary["lost"]["perf_records"]
     assert lost > 0
-    assert 200_000 <= total(summary, "ftrace_getppid") + lost < 201_000
+    assert 200_000 <= total(summary, "ftrace_getppid") + lost < 204_000  # with the switches of its wait
     assert f"{lost:,} perf records" in said
     assert f"{lost:,} perf records" in pyagent("report", "x.apc").stdout
     assert max(map(len, frames_of("x.apc"))) <= MAX_PERF_DATA_BYTES
@@ -269,7 +274,7 @@ def test_an_ordinary_user_gets_what_is_allowed_and_is_told_the_rest(work):
 
 
 def test_without_perf_the_rest_is_captured(work, build):
-    done = pyagent("-o", "x.apc", "--app", work, "burn", 300, before=[build("no-perf", source="no_perf.c")])
+    done = pyagent("-o", "x.apc", "--app", work, "burn", 700, before=[build("no-perf", source="no_perf.c")])
     summary = report()
     assert "CONFIG_PERF_EVENTS" in done.stderr
     assert (summary["samples"], summary["complete"], summary["app_exit"]) == (0, True, 0)
@@ -305,6 +310,7 @@ def test_a_cpu_that_leaves_and_returns_is_sampled_again(work, spawn, mode):
         switch.write_text("0")
     finally:
         switch.write_text("1")
+    wait_for(lambda: len(report()["cpu_changes"]) >= 2)
     Path("go").touch()
     assert agent.wait(30) == 0
     summary = report()

@@ -1,11 +1,24 @@
 """Polled counters, on made-up /proc and /sys trees and on the real ones."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, by_name, capture, events_file, failure, pyagent, write_tree
+from support import (
+    PYAGENT,
+    ROOT,
+    by_name,
+    capture,
+    events_file,
+    failure,
+    pyagent,
+    report,
+    wait_for,
+    wait_for_data,
+    write_tree,
+)
 
 from pyagent.agent.capture.outbox import MAX_DROPPABLE_BYTES, Outbox
 
@@ -70,10 +83,16 @@ def test_filesystem_counters(text, more, expected):
     assert len(summary["gaps"]) == (expected is None)
 
 
-def test_a_failed_read_is_a_gap_and_never_zero():
+def test_a_failed_read_is_a_gap_and_never_zero(spawn):
     Path("value").write_text("5")
-    script = "sleep 0.2; mv value away; sleep 0.4; mv away value; sleep 0.2"
-    summary = capture("-E", events_file(file_counter("x", "value")), "--app", "sh", "-c", script)
+    events = events_file(file_counter("x", "value"))
+    agent = spawn(PYAGENT, "-o", "x.apc", "-E", events, "--app", "cat", stdin=subprocess.PIPE)
+    wait_for_data(size=0)
+    for move, note in ((("value", "away"), '"gap"'), (("away", "value"), '"gap_end"')):
+        os.rename(*move)
+        wait_for(lambda note=note: note in Path("x.apc/pyagent.jsonl").read_text())
+    agent.communicate(timeout=30)
+    summary = report()
     (gap,) = summary["gaps"]
     assert by_name(summary["counters"])["filesystem_x"]["min"] == 5
     assert "No such file" in gap["reason"]
