@@ -63,7 +63,8 @@ def work(build):
 def armnn(build):
     """Builds a program on the real library."""
     require(Path("/usr/include/armnn/ArmNN.hpp").exists(), "Arm NN (libarmnn-dev)")
-    return lambda name, source: build(name, "-std=c++17", source=source, libraries=["-larmnn"])
+    flags = ("-std=c++17", "-include", ROOT / "tests/programs/patient_armnn.h")
+    return lambda name, source: build(name, *flags, source=source, libraries=["-larmnn"])
 
 
 @pytest.fixture(scope="session")
