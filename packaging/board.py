@@ -26,7 +26,7 @@ BUSYBOX = "/srv/busybox"  # a system that holds nothing else
 _FOR_MNIST = ["python3-flatbuffers", "python3-pyarmnn", "libarmnn-cpuref-backend22"]
 _FOR_ARM64 = ["libarmnn-cpuacc-backend22", "linux-perf", "openssh-server", "sudo", "systemd-sysv"]
 _MODULES = ["virtio", "virtio_ring", "virtio_mmio", "virtio_blk", "failover", "net_failover", "virtio_net"]
-_BOOT_LIMIT_S = 300
+_BOOT_LIMIT_S = 900
 _INIT = f"""#!/busybox sh
 set -e
 for module in {" ".join(_MODULES)}; do /busybox insmod /$module.ko; done

@@ -18,6 +18,7 @@ DATA = ROOT / "tests" / "data"
 PYAGENT = str(Path(sys.executable).with_name("pyagent"))
 ISOLATED = "PYAGENT_TESTS_ARE_ISOLATED"
 NOBODY = 65534
+HUNG_S = 600  # the emulated board takes minutes over a capture when the machine is busy
 # It may still read the checkout and this Python, wherever they are. That gives it no right to perf.
 AS_NOBODY = [
     *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
@@ -54,7 +55,7 @@ def pyagent(*arguments, before=(), status=0, **options):
     if arguments[:1] not in (("report",), ("explain",), ("export",), ("-h",), ("-v",)) and "--print" not in arguments:
         require_isolation()  # even a local capture opens sockets for the profiled program
     done = subprocess.run(
-        [*before, PYAGENT, *map(str, arguments)], capture_output=True, text=True, timeout=90, **options
+        [*before, PYAGENT, *map(str, arguments)], capture_output=True, text=True, timeout=HUNG_S, **options
     )
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
@@ -97,7 +98,7 @@ def share(summary, function, column="self"):
     return by_name(summary["functions"]).get(function, {column: 0})[column] / summary["samples"]
 
 
-def wait_for(condition, seconds=20):
+def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"

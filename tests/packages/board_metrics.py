@@ -5,11 +5,11 @@ import re
 
 from board import ADDRESS, LAPTOP, USER
 from check_board import in_the_group, service
-from support import wait_for
+from support import HUNG_S, wait_for
 
 
 def scrape():
-    connection = http.client.HTTPConnection(ADDRESS, 9464, timeout=120)
+    connection = http.client.HTTPConnection(ADDRESS, 9464, timeout=HUNG_S)
     connection.request("GET", "/metrics")
     return connection.getresponse().read().decode()
 
@@ -21,6 +21,6 @@ def counts(name):
 def test_the_service_exports_regions_and_inferences(board):
     with service(board, f"--prometheus 9464 --allow {LAPTOP} -p uds"), in_the_group(board):
         board.run("/tmp/mnist 1 80", USER)
-        wait_for(lambda: counts("inference") == [80], 120)
+        wait_for(lambda: counts("inference") == [80], HUNG_S)
         board.run("python3 -c 'from pyagent.tools.annotate import region\nwith region(\"a\"): pass'", USER)
-        wait_for(lambda: counts("region") == [1], 120)
+        wait_for(lambda: counts("region") == [1], HUNG_S)

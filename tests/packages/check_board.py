@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from board import ADDRESS, ARMHF, BUSYBOX, LAPTOP, USER
-from support import by_name, failure, losses, pyagent, report, share, wait_for
+from support import HUNG_S, by_name, failure, losses, pyagent, report, share, wait_for
 
 CYCLES, INSTRUCTIONS = "ARMv8_Cortex_A53_ccnt", "ARMv8_Cortex_A53_cnt0"
 BUSY_SHELL = "sh -c 'i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done'"
@@ -142,7 +142,7 @@ def in_the_group(board):
 
 def wait_until_ready(board):
     log = "journalctl -q _SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID pyagent)"
-    wait_for(lambda: "Gator ready" in board.run(f"sleep 0.5; {log}"), 120)
+    wait_for(lambda: "Gator ready" in board.run(f"sleep 0.5; {log}"), HUNG_S)
 
 
 def test_the_service_waits_to_be_asked(board):
@@ -181,9 +181,9 @@ def test_the_service_and_the_bundle_are_found_by_name(board, bundle):
         return {each["name"]: each["address"] for each in json.loads(pyagent("discover", "--json").stdout)}
 
     with service(board):
-        wait_for(lambda: found().get("board") == ADDRESS, 120)
+        wait_for(lambda: found().get("board") == ADDRESS, HUNG_S)
     with board.serving(f"{BUNDLE} --name small", **bundle):
-        wait_for(lambda: found().get("small") == ADDRESS, 120)
+        wait_for(lambda: found().get("small") == ADDRESS, HUNG_S)
 
 
 def test_stopping_the_service_spares_a_program_on_arm_nn(board):
@@ -193,8 +193,8 @@ def test_stopping_the_service_spares_a_program_on_arm_nn(board):
             pid = int(program.stdout.readline())
             try:
                 policies = f"sleep 0.2; cut -d' ' -f41 /proc/{pid}/task/*/stat"
-                wait_for(lambda: "1" in board.run(policies).split(), 120)  # its sender is real-time
-                wait_for(lambda: record("-t", 0.5)["networks"], 120)
+                wait_for(lambda: "1" in board.run(policies).split(), HUNG_S)  # its sender is real-time
+                wait_for(lambda: record("-t", 0.5)["networks"], HUNG_S)
                 board.run(f"systemctl stop pyagent; sleep 1; kill -0 {pid}")
                 keeper = board.run("pidof cat").strip()
                 assert board.run(f"cat /proc/{keeper}/cgroup") == "0::/\n"
