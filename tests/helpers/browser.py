@@ -50,10 +50,17 @@ class Page:
 
     def plot(self, title):
         plot = self.tab.locator(f'.row:has(b:text-matches("^{title}")) .plot').first
-        plot.scroll_into_view_if_needed()
-        self.tab.evaluate(_NEXT_FRAME)
-        self.until(lambda: plot.evaluate(f"async plot => (await ({_SHOWN})(plot)).isDrawn"))
+
+        def is_drawn():
+            plot.scroll_into_view_if_needed()  # each time, since rows that come or grow above can push it away
+            self.tab.evaluate(_NEXT_FRAME)
+            return plot.evaluate(f"async plot => (await ({_SHOWN})(plot)).isDrawn")
+
+        self.until(is_drawn)
         return plot
+
+    def legend(self, title):
+        return self.plot(title).locator("..").text_content()
 
     def strokes(self, title):
         """For each line of a chart, its unbroken parts as they were last drawn, in nanoseconds and values."""
@@ -82,6 +89,12 @@ class Page:
         start, end = (f"{each:.9f}".rstrip("0").rstrip(".") for each in (start, end))
         self.tab.evaluate("hash => location.hash = hash", f"from={start}&to={end}")
         self.until(lambda: f"from {start} to {end} s" in self.text("#range"))
+
+    def wait_for_figures(self):
+        """Those of the former range stay for a moment after the range has changed."""
+        self.until(
+            lambda: "from {} to {} s".format(*map(self.tab.input_value, ("#from", "#to"))) in self.text("#range")
+        )
 
     def _pixel_of(self, time_s):
         return self.tab.evaluate('async time => (await import("page/view.js")).pixelOf(time)', time_s * 1e9)

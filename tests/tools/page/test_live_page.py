@@ -1,5 +1,6 @@
 """The page of a board that runs."""
 
+import contextlib
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import psutil
 import pytest
 from support import PlainClient, events_file
 
-SHORT_WINDOW = "import pyagent.tools.viewer.live as live, pyagent.tools.main as m; live.WINDOW_NS = 2 * 10**9; m.main()"
+SHORT_WINDOW = "import pyagent.tools.viewer.live as live, pyagent.tools.main as m; live.WINDOW_NS = 4 * 10**9; m.main()"
 WINDOW_START = 'async () => (await import("page/view.js")).view.start / 1e9'
 EARLIEST_THREAD = 'async () => (await import("page/rows.js")).spanRows.get("Threads").track.segments[0].last / 1e9'
 
@@ -32,12 +33,12 @@ def test_a_live_board(daemon, visit, view, work, role):
     page.until(lambda: page.text("#state") == "live" and 11 in values(page))
     boards.overwrite("sensor", "42")
     page.until(lambda: values(page)[-1:] == [42])
-    assert "filesystem_level: 42 W" in page.text("#groups")
+    page.until(lambda: "filesystem_level: 42 W" in page.legend("Power"))
     assert "core 0" in page.strokes("CPU: Busy")
 
     Path("sensor").write_text("broken")
     page.until(lambda: "filesystem_level" in page.plot("Gaps").text_content())
-    page.until(lambda: "filesystem_level: -" in page.plot("Power").locator("..").text_content())
+    page.until(lambda: "filesystem_level: -" in page.legend("Power"))
     page.tab.click("#follow")
     assert next(iter(page.until(lambda: page.table("functions")))) == "burn"
     assert 11 <= float(page.table("energy")["filesystem_level"][1].removesuffix(" W")) < 42
@@ -54,6 +55,7 @@ def test_a_live_board(daemon, visit, view, work, role):
     late.tab.close()
     agent.send_signal(signal.SIGTERM)
     page.until(lambda: page.text("#state") == "ended")
+    page.wait_for_figures()
     assert next(iter(page.until(lambda: page.table("functions")))) == "burn"
     viewer.send_signal(signal.SIGINT)
     assert viewer.wait(20) == 0 and "Traceback" not in viewer.stderr.read()
@@ -65,7 +67,8 @@ def test_live_inferences_and_a_lost_board(daemon, visit, view, mnist):
     page = visit(viewer.url)
     page.until(lambda: "conv2" in [cells[0] for cells in page.rows(".layers")])
     for process in (agent, *psutil.Process(agent.pid).children(True)):  # the agent first, or it would end cleanly
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # a helper ends with the agent
+            process.kill()
     page.until(lambda: "was lost" in page.text("#problems"))
     page.until(lambda: page.table("functions"))
     viewer.send_signal(signal.SIGINT)
@@ -75,8 +78,8 @@ def test_live_inferences_and_a_lost_board(daemon, visit, view, mnist):
 def test_a_live_page_forgets_what_leaves_its_window_unless_it_is_paused_there(daemon, visit, view):
     daemon("--app", "sh", "-c", "while :; do /bin/true; done")
     page = visit(view("localhost", program=(sys.executable, "-c", SHORT_WINDOW)).url)
-    page.until(lambda: page.range()[0] > 1)
-    assert page.range()[1] - page.range()[0] < 3 and page.tab.evaluate(EARLIEST_THREAD) >= 1
+    page.until(lambda: (ends := page.range())[0] > 1 and ends[1] - ends[0] < 5)  # it is forgotten in whole steps
+    assert page.tab.evaluate(EARLIEST_THREAD) >= 1
 
     page.tab.click("#follow")
     start, end = page.range()
@@ -85,7 +88,7 @@ def test_a_live_page_forgets_what_leaves_its_window_unless_it_is_paused_there(da
     page.tab.set_viewport_size({"width": 1400, "height": 1000})
     assert page.range() == [start, end] and page.table("functions") == functions
     page.tab.click("#in")
-    page.until(lambda: f"from {page.tab.input_value('#from')} to" in page.text("#range"))
+    page.wait_for_figures()
     assert start < page.range()[0] < page.range()[1] < end
     assert page.strokes("CPU: Busy")["core 0"] and "(0 samples)" not in page.text("#functions")
 
@@ -117,7 +120,6 @@ def test_a_meter_that_dies_has_no_present_value(daemon, visit, view):
     meter = daemon("daq", "--device", "replay", "meter.csv", "--allow", "127.0.0.1")
     daemon("--daq", "127.0.0.1", "--app", "sleep", 600)
     page = visit(view("localhost").url)
-    legend = page.plot("Power").locator("..")
-    page.until(lambda: "power_daq0: 1.5 W" in legend.text_content())
+    page.until(lambda: "power_daq0: 1.5 W" in page.legend("Power"))
     meter.kill()
-    page.until(lambda: "power_daq0: -" in legend.text_content())
+    page.until(lambda: "power_daq0: -" in page.legend("Power"))

@@ -34,7 +34,7 @@ EXACT_ENERGY = """async () => {
 }"""
 # It breaks its sensor for a while, and then stops the agent while it overfills one core's ring.
 TROUBLED = """
-import os, psutil, signal, subprocess, sys, threading, time
+import itertools, os, psutil, signal, subprocess, sys, threading, time
 from pyagent.tools.annotate import counter, marker, region
 agent, cores = psutil.Process().parent().parent(), os.sched_getaffinity(0)
 def tick():
@@ -43,23 +43,31 @@ def tick():
         time.sleep(0.02)
 threading.Thread(target=tick, daemon=True).start()
 os.sched_setaffinity(0, {min(cores)})
+names = itertools.cycle(range(12))
 def busy(seconds):
     until = time.monotonic() + seconds
     while time.monotonic() < until:
-        with region("outer"), region(f"inner {int(time.monotonic() * 50) % 12}"):
+        with region("outer"), region(f"inner {next(names)}"):
             sum(range(100_000))
 for watts in ("3", "broken", "7"):
     with open("sensor", "w") as sensor:
         sensor.write(watts)
     counter("draw", len(watts), "W")
     busy(0.4)
+    while watts == "broken" and '"gap"' not in open("x.apc/pyagent.jsonl").read():
+        busy(0.05)
 marker("stopping")
 agent.send_signal(signal.SIGSTOP)
+while agent.status() != psutil.STATUS_STOPPED:
+    time.sleep(0.01)
 subprocess.run([sys.argv[1], "pingpong", "20000"])
 marker("full")
 busy(0.6)
+size = os.path.getsize("x.apc/0000000000")
 agent.send_signal(signal.SIGCONT)
-time.sleep(0.3)
+while os.path.getsize("x.apc/0000000000") < size + 100_000:  # until the full ring has been saved
+    time.sleep(0.05)
+time.sleep(0.1)
 busy(0.3)
 """
 
@@ -152,7 +160,7 @@ def test_hundreds_of_layers_that_were_timed_in_only_some_inferences(page_of, run
 def test_random_ranges_with_a_gap_a_stall_and_losses(page_of, work):
     Path("sensor").write_text("1")
     events = events_file('<event counter="filesystem_rail" path="sensor" title="Rail" class="absolute" units="W"/>')
-    flags = ["-Z", 1, "-E", events, "-C", "filesystem_rail"]
+    flags = ["-Z", 128, "-E", events, "-C", "filesystem_rail"]  # a smaller ring overflows whenever the agent is late
     summary = capture(*flags, "--app", sys.executable, "-c", TROUBLED, work)
     lost = summary["lost"]["perf_records"]
     assert lost and summary["gaps"]
@@ -244,8 +252,10 @@ def test_a_level_with_an_endless_window_is_drawn(page_of):
 LEVELS_AND_THREADS = """
 import threading, time
 from pyagent.tools.annotate import counter, region
+both_inside = threading.Barrier(2)
 def wait():
     with region("wait"):
+        both_inside.wait()
         time.sleep(0.3)
 counter("limit", 1234569, "items")
 for value in (0, 100, 0):
@@ -268,7 +278,8 @@ def test_levels_that_a_program_sets_hold_and_calls_in_two_threads_are_both_drawn
     assert page.tip_at("queue", 0.1 * second + 0.9 * third).startswith("queue: 100 from")
     assert page.painted("queue", 0.9 * second + 0.1 * third) == page.painted("queue", 0.1 * second + 0.9 * third) != []
     assert page.painted("limit", third) and page.tip_at("limit", third).startswith("limit: 1,234,569 items since")
-    tips = {page.tip_at("Regions", (first + second) / 2, lane) for lane in (0, 1)}
+    (waits,) = saved.calls("region")
+    tips = {page.tip_at("Regions", waits.start_ns[1] / 1e9 + 0.15, lane) for lane in (0, 1)}
     assert len(tips) == 2 and all(tip.startswith("wait\n") for tip in tips)
 
 

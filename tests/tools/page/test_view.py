@@ -2,7 +2,6 @@
 
 import http.client
 import http.server
-import itertools
 import threading
 import urllib.parse
 from pathlib import Path
@@ -15,6 +14,7 @@ from binaries import BLUR, build_inlined
 from captures import SPIKE_W, meter_counters, write_capture
 from support import DATA, by_name, capture, failure, pyagent
 
+from pyagent.apc import load
 from pyagent.terminal.units import in_units
 
 RICH = DATA / "format-1-inferences.apc"
@@ -39,9 +39,10 @@ def test_a_real_arm_nn_capture_shows_what_the_report_says(page_of, mnist):
     assert "temp_cv1_thermal: the file is empty" in page.plot("Gaps").text_content()
     assert page.strokes("Load").keys() >= {"gpu_busy", "npu_dla0_busy"}
 
-    # One inference fills the screen, with its layers named.
+    # One inference fills the screen, with its layers named. In the shortest, no stall has crowded a layer out.
     (calls,) = decoding.saved().calls("inference")
-    page.select(calls.start_ns[20] / 1e9, calls.end_ns[20] / 1e9)
+    shortest = calls.lengths_ns.argmin()
+    page.select(calls.start_ns[shortest] / 1e9, calls.end_ns[shortest] / 1e9)
     assert next(iter(page.table("times").values()))[0] == "1"
     assert "conv2" in page.plot("Network").text_content()
 
@@ -51,9 +52,8 @@ def test_dragging_selects_a_range_and_its_own_hottest_functions(root, page_of, b
     summary = capture("--app", work, "library", first, "sleep", 300, "library", second)
     page = page_of()
     assert {"early", "late"} <= page.until(lambda: page.table("functions")).keys()
-    samples = decoding.saved().samples
-    times = sorted(samples.time_ns / 1e9)
-    pause_s = max(itertools.pairwise(times), key=lambda pair: pair[1] - pair[0])[0] + 0.1
+    samples = load("x.apc").table("sample")
+    pause_s = samples["time_s"][["early" in stack for stack in samples["stack"]]].max() + 0.1
     page.drag("Threads", pause_s, 0.98 * summary["duration_s"])
     assert page.range() == pytest.approx([pause_s, 0.98 * summary["duration_s"]], abs=0.01 * summary["duration_s"])
     page.until(lambda: "early" not in page.table("functions"))
@@ -108,6 +108,10 @@ def test_names_stay_text(root, page_of, chain):
     (calls,) = decoding.saved().calls("inference")
     page.select(calls.start_ns[0] / 1e9, calls.end_ns[0] / 1e9)
     assert set(HOSTILE) <= {cells[0] for cells in page.rows(".layers")}
+    assert page.tab.locator("main a, main img, main script").count() == 0
+    layers = load("x.apc").table("layer")
+    (start_s,), (length_s,) = (layers[column][layers["name"] == "=1+1"] for column in ("time_s", "duration_s"))
+    page.select(start_s, start_s + length_s)  # beside a layer that was preempted, there is no room for its name
     assert "=1+1" in page.plot("Network").text_content()
     assert page.tab.locator("main a, main img, main script").count() == 0
     assert HOSTILE[0] in page.text("#report pre")
