@@ -28,6 +28,7 @@ from pyagent.apc.decode.programs.external import ExternalStreams
 from pyagent.apc.folder import cache, saved, survey
 from pyagent.apc.folder.saved import open_capture
 from pyagent.apc.model.live import LiveCapture
+from pyagent.linux.processes import withheld_ns
 from pyagent.wire import notes
 from pyagent.wire.catalogue import parse_events
 from pyagent.wire.data.frames import CLOSE_STREAM
@@ -115,23 +116,28 @@ def test_a_range_has_the_calls_that_lie_wholly_in_it():
 
 
 def test_a_range_a_process_and_a_thread_of_a_real_program(root, work):
-    whole = capture("--app", work, "burn", 300, "thread", 200, "fork", 100)
+    before_ns = withheld_ns()
+    pyagent("-o", "x.apc", "--app", work, "burn", 300, "thread", 200, "fork", 100)
+    pyagent("-o", "y.apc", "--app", work, "burn", 50, "thread", 100)
+    stolen_s = (withheld_ns() - before_ns) / 1e9  # no record tells which thread it was taken from
+    whole = report()
     threads = by_name(whole["threads"])
     worker = report("x.apc", "--tid", threads["worker"]["tid"])
-    assert worker["cpu_time_s"] == pytest.approx(0.2, abs=0.02) and worker["samples"] == threads["worker"]["samples"]
+    assert worker["cpu_time_s"] == pytest.approx(0.2, abs=0.02 + stolen_s)
+    assert worker["samples"] == threads["worker"]["samples"]
     assert "in_thread" in by_name(worker["functions"]) and "outer" not in by_name(worker["functions"])
-    assert report("x.apc", "--pid", threads["work"]["pid"])["cpu_time_s"] == pytest.approx(0.5, abs=0.04)
+    assert report("x.apc", "--pid", threads["work"]["pid"])["cpu_time_s"] == pytest.approx(0.5, abs=0.04 + stolen_s)
 
     worker_began_s = load("x.apc", tid=threads["worker"]["tid"]).table("thread")["time_s"].min()
     early = report("x.apc", "--to", worker_began_s)
-    assert early["cpu_time_s"] == pytest.approx(0.3, abs=0.03) and list(by_name(early["threads"])) == ["work"]
+    assert early["cpu_time_s"] == pytest.approx(0.3, abs=0.03 + stolen_s)
+    assert list(by_name(early["threads"])) == ["work"]
     assert early["peak_rss_bytes"] is None and early["part"]["to_s"] == early["duration_s"]
     folded = pyagent("export", "x.apc", "--format", "folded", "-o", "-", "--pid", threads["child"]["pid"]).stdout
     assert sum(int(line.split()[-1]) for line in folded.splitlines()) == threads["child"]["samples"]
 
-    pyagent("-o", "y.apc", "--app", work, "burn", 50, "thread", 100)
     compared = report("x.apc", "--tid", threads["worker"]["tid"], "--baseline", "y.apc")
-    assert compared["baseline"]["cpu_time_s"] == pytest.approx(0.1, abs=0.02)
+    assert compared["baseline"]["cpu_time_s"] == pytest.approx(0.1, abs=0.02 + stolen_s)
 
 
 @pytest.mark.parametrize(

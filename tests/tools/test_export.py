@@ -10,6 +10,8 @@ import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 from support import DATA, by_name, capture, failure, pyagent, report
 
+from pyagent.linux.processes import withheld_ns
+
 HOSTILE = ["<script>", "=1+1", 'a"b;c', "@SUM(A1)"]
 OVERLAPPING = """
 import asyncio
@@ -88,7 +90,9 @@ def rows_of(path):
 
 
 def test_layers_threads_counters_and_samples_agree_with_the_report(root, chain):
+    before_ns = withheld_ns()
     summary = capture("--app", chain, "width", 50_000, "load", ",".join(HOSTILE), "time", 200)
+    stolen_s = (withheld_ns() - before_ns) / 1e9  # slices include it, and lack the switches
     (network,), thread = summary["networks"], summary["threads"][0]
     free = by_name(summary["counters"])["Linux_meminfo_memfree"]
 
@@ -97,7 +101,7 @@ def test_layers_threads_counters_and_samples_agree_with_the_report(root, chain):
         assert len(trace.slices[layer["name"]]) == 200
         assert sum(trace.slices[layer["name"]]) == pytest.approx(layer["total_s"])
     assert sum(trace.slices[f"Network of chain ({network['pid']})"]) == pytest.approx(network["total_s"])
-    assert sum(trace.slices["chain"]) == pytest.approx(summary["cpu_time_s"], rel=0.1)  # less the switches
+    assert 0.9 * summary["cpu_time_s"] < sum(trace.slices["chain"]) < 1.1 * summary["cpu_time_s"] + stolen_s
     assert max(trace.counters[free["name"]]) == free["max"]
     assert len(trace.samples) == summary["samples"]
     hottest = next(each for each in summary["functions"] if each["name"])
@@ -109,7 +113,8 @@ def test_layers_threads_counters_and_samples_agree_with_the_report(root, chain):
         network["layers"][2]["total_s"]
     )
     mine = [row for row in rows["thread", "chain"] if int(row["tid"]) == thread["tid"]]
-    assert sum(float(row["duration_s"]) for row in mine) == pytest.approx(thread["cpu_time_s"], rel=0.1)
+    ran_s = sum(float(row["duration_s"]) for row in mine)
+    assert 0.9 * thread["cpu_time_s"] < ran_s < 1.1 * thread["cpu_time_s"] + stolen_s
     assert [min(int(row["value"]) for row in rows["counter", free["name"]])] == [free["min"]]
     assert len(rows["sample", hottest["name"]]) == hottest["self"]
 

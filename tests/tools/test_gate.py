@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from annotating import program
-from support import DATA, PYAGENT, ROOT, capture, failure, pyagent, report
+from support import DATA, PYAGENT, ROOT, capture, failure, pyagent, report, wait_for
 
 from pyagent.wire.losses import LOSSES
 
@@ -162,13 +163,18 @@ def test_a_run_that_is_not_whole_fails_also_as_the_baseline(note, message):
     assert "the baseline's capture" in failure("report", RICH, "--baseline", "x.apc", "--fail-if", "duration_s < 0")
 
 
-def test_a_program_that_crashes_as_it_is_ended_has_failed():
-    capture("-t", 0.3, "--app", "sh", "-c", "ulimit -c 0; trap 'kill -SEGV $$' TERM; while :; do sleep 0.05; done")
-    assert "SIGSEGV" in verdict("duration_s < 0")
+def test_a_program_that_crashes_as_it_is_ended_has_failed(spawn):
+    script = "ulimit -c 0; trap 'kill -SEGV $$' TERM; : >ready; while :; do sleep 0.05; done"
+    agent = spawn(PYAGENT, "-o", "x.apc", "--app", "sh", "-c", script)
+    wait_for(Path("ready").exists)
+    agent.send_signal(signal.SIGTERM)
+    agent.wait(30)
+    assert report()["app_ended_by_agent"] and "SIGSEGV" in verdict("duration_s < 0")
 
 
 def test_cpu_time_is_right_and_does_not_pass_when_most_records_are_lost(work):
     script = "agent=$(cut -d' ' -f4 /proc/$PPID/stat); kill -STOP $agent; "
+    script += "until grep -q stopped /proc/$agent/status; do sleep 0.01; done; "
     script += f"{work} pingpong 30000 account truth; kill -CONT $agent"
     summary = capture("-Z", 1, "--app", "sh", "-c", script)
     assert summary["lost"]["perf_records"] > 50_000
@@ -196,19 +202,20 @@ os.wait()
 
 @pytest.mark.parametrize(("flags", "ending"), [(["-t", 3], HANGS), ([], LOSES_A_WORKER)])
 def test_a_region_in_which_the_program_hung_cannot_pass(root, flags, ending):
-    (call,) = capture(*flags, "--app", *program(STEPS + ending))["unfinished_calls"]
+    summary = capture(*flags, "--app", *program(STEPS + ending))
+    (call,) = summary["unfinished_calls"]
     assert (call["name"], call["tid"]) == ("step", call["pid"])
-    assert 1 <= call["open_s"] < 3.5
+    assert 1 <= call["open_s"] < summary["duration_s"] - 0.1
     assert "a call was still open after" in verdict("regions.step.p99_s > 10s")
     assert "Unfinished call" in pyagent("report", "x.apc").stdout
 
 
 def test_a_call_that_the_time_limit_or_the_range_cuts_is_no_fault(root):
-    source = 'while True:\n    with region("step"):\n        time.sleep(0.3)'
-    (call,) = capture("-t", 2, "--app", *program(source))["unfinished_calls"]
+    source = 'for seconds in (2.5, 60):\n    with region("step"):\n        time.sleep(seconds)'
+    (call,) = capture("-t", 4, "--app", *program(source))["unfinished_calls"]
     assert not verdict("regions.step.p99_s > 10s")
-    (cut,) = report("x.apc", "--to", call["start_s"] - 0.1)["unfinished_calls"]
-    assert cut["start_s"] + cut["open_s"] == pytest.approx(call["start_s"] - 0.1)
+    (cut,) = report("x.apc", "--to", call["start_s"] - 1)["unfinished_calls"]
+    assert cut["start_s"] + cut["open_s"] == pytest.approx(call["start_s"] - 1)
 
 
 def test_samples_that_were_never_taken_cannot_pass():

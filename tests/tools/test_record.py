@@ -33,13 +33,24 @@ open("ready", "w").close()
 while not os.path.exists("go"):
     with region("first"):
         time.sleep(0.01)
-for _ in range(400_000):
-    with region("quick"):
+for _ in range(250_000):  # far more bytes than it can hold, however few digits the time and its tid have
+    with region("quick" * 10):
         pass
 open("done", "w").close()
 sys.stdin.read()
 time.sleep(0.5)
 """
+
+
+def wait_for_samples_and_counters():
+    """They come in frames of their own, in any order."""
+
+    def have_arrived():
+        summary = report()
+        return summary["samples"] > 100 and by_name(summary["counters"]).get("cpu_busy", {}).get("count")
+
+    wait_for_data()
+    wait_for(have_arrived)
 
 
 def test_each_capture_launches_the_program_anew(daemon, work):
@@ -63,7 +74,7 @@ def test_counters_rate_and_time_are_for_this_capture_only(daemon, work):
 @pytest.mark.parametrize("interrupted", ["recorder", "agent"])
 def test_ctrl_c_ends_it_cleanly_with_names(daemon, spawn, work, interrupted):
     processes = {"agent": daemon("--app", work, "burn", 60_000), "recorder": spawn(PYAGENT, *RECORD)}
-    wait_for_data()
+    wait_for_samples_and_counters()
     processes[interrupted].send_signal(signal.SIGINT)
     assert processes["recorder"].wait(30) == (interrupted == "agent")
     assert report()["complete"]
@@ -74,7 +85,7 @@ def test_ctrl_c_ends_it_cleanly_with_names(daemon, spawn, work, interrupted):
 @pytest.mark.parametrize("killed", ["recorder", "agent"])
 def test_after_kill_9_what_arrived_opens(daemon, spawn, work, killed):
     processes = {"agent": daemon("--app", work, "burn", 60_000), "recorder": spawn(PYAGENT, *RECORD)}
-    wait_for_data()
+    wait_for_samples_and_counters()
     _reaper, program = psutil.Process(processes["agent"].pid).children(recursive=True)
     processes[killed].kill()
     assert processes["recorder"].wait(30) != 0
@@ -100,7 +111,7 @@ def test_it_says_the_losses_that_the_report_gives(daemon, spawn):
     wait_for(lambda: b"quick" in Path("x.apc/0000000000").read_bytes())
     agent.stdin.close()
     said, summary = recorder.communicate(timeout=60)[1], report()
-    lost = 400_000 - by_name(summary["regions"])["quick"]["count"]
+    lost = 250_000 - by_name(summary["regions"])["quick" * 10]["count"]
     assert lost > 0 and f" {lost:,} annotations" in said.splitlines()[-1] and summary["lost"]["annotations"] == lost
 
 

@@ -10,11 +10,13 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from annotating import program
-from support import DATA, PYAGENT, by_name, capture, events_file, failure, pyagent, report, wait_for_data
+from support import DATA, PYAGENT, by_name, capture, events_file, failure, pyagent, report, wait_for
 
 from pyagent.apc import load
+from pyagent.linux.processes import withheld_ns
 from pyagent.terminal import progress
 from pyagent.terminal.units import in_units
 from pyagent.wire.data.frames import Frame, build_frame
@@ -50,17 +52,19 @@ done = True
 def test_a_thread_has_the_name_that_it_had_at_the_time(root, work):
     shutil.copy(work, "second")
     code = "while time.process_time() < 0.3: pass\nos.execv('second', ['second', 'burn', '200'])"
+    before_ns = withheld_ns()
     summary = capture("--app", sys.executable, "-c", f"import os, time\n{code}")
+    margin_s = 0.04 + (withheld_ns() - before_ns) / 1e9  # slices include the time that a hypervisor stole
     second, first = sorted(summary["threads"], key=lambda each: each["name"] != "second")
     assert (first["name"], first["tid"]) == (Path(sys.executable).name, second["tid"])
-    assert (first["cpu_time_s"], second["cpu_time_s"]) == pytest.approx((0.3, 0.2), abs=0.04)
+    assert (first["cpu_time_s"], second["cpu_time_s"]) == pytest.approx((0.3, 0.2), abs=margin_s)
     stacks = load("x.apc").table("stack")
     assert {thread for thread, stack in zip(stacks["thread"], stacks["stack"], strict=True) if "burn" in stack} == {
         "second"
     }
     assert stacks["samples"][stacks["thread"] == first["name"]].sum() == first["samples"]
     slices = load("x.apc").table("thread")
-    assert slices["duration_s"][slices["name"] == "second"].sum() == pytest.approx(0.2, abs=0.04)
+    assert slices["duration_s"][slices["name"] == "second"].sum() == pytest.approx(0.2, abs=margin_s)
 
 
 def test_the_moment_between_fork_and_exec_gets_no_row(root):
@@ -74,23 +78,30 @@ time.sleep(0.4)
 for watts in (2, 6, 0):
     print(time.clock_gettime(time.CLOCK_MONOTONIC_RAW))
     counter("rail", watts, "W")
+    print(time.clock_gettime(time.CLOCK_MONOTONIC_RAW))
     time.sleep(0.2 if watts else 0.4)
 """
-    first, second, last = map(float, pyagent("-o", "x.apc", *python(code)).stdout.split())
+    times = list(map(float, pyagent("-o", "x.apc", *python(code)).stdout.split()))
+    (first, second, last), setting_s = times[::2], sum(times[1::2]) - sum(times[::2])
     rail = by_name(report()["counters"])["rail"]
-    assert rail["covered_s"] == pytest.approx(last - first, abs=0.02)
-    assert rail["energy_j"] == pytest.approx(2 * (second - first) + 6 * (last - second), abs=0.1)
+    assert rail["covered_s"] == pytest.approx(last - first, abs=0.001 + setting_s)
+    assert rail["energy_j"] == pytest.approx(2 * (second - first) + 6 * (last - second), abs=0.01 + 6 * setting_s)
 
 
-def test_the_time_for_which_the_agent_stood_still_has_no_energy(spawn):
+def test_the_time_for_which_the_agent_stood_still_has_no_energy(spawn, work):
     Path("sensor").write_text("2")
     events = events_file('<event counter="filesystem_rail" path="sensor" class="absolute" units="W"/>')
-    agent = spawn(PYAGENT, "-o", "x.apc", "-E", events, "--poll-rate", 100, "-t", 2.5, "--app", "sleep", 60)
-    wait_for_data(size=0)
+    agent = spawn(
+        PYAGENT, "-o", "x.apc", "-E", events, "--poll-rate", 100, "--app", work, "touch", "on", "await", "off"
+    )
+    wait_for(Path("on").exists)
     time.sleep(0.7)
     agent.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(agent.pid).status() == psutil.STATUS_STOPPED)
     time.sleep(1)
     agent.send_signal(signal.SIGCONT)
+    time.sleep(0.8)
+    Path("off").touch()
     assert agent.wait(30) == 0
     summary, times = report(), (table := load("x.apc").table("counter"))["time_s"][table["name"] == "filesystem_rail"]
     rail = by_name(summary["counters"])["filesystem_rail"]
@@ -193,8 +204,10 @@ with open("truth", "w") as file:
     file.write(str(time.process_time()))
 os._exit(0)
 """
+    before_ns = withheld_ns()
     summary = capture("-I", "poll", "--app", *program(source))
-    assert summary["threads"][0]["cpu_time_s"] == pytest.approx(float(Path("truth").read_text()), rel=0.3)
+    true_s, stolen_s = float(Path("truth").read_text()), (withheld_ns() - before_ns) / 1e9
+    assert 0.7 * true_s < summary["threads"][0]["cpu_time_s"] < 1.3 * true_s + stolen_s
     assert any("the threads account for only" in warning for warning in summary["warnings"])
     assert "perf did not follow" in failure("report", "x.apc", "--fail-if", "samples < 0")
     pyagent("report", "x.apc", "--fail-if", "cpu_time_s < 0")
