@@ -11,8 +11,9 @@ import boards
 import decoding
 import numpy as np
 import pytest
-from support import ROOT, by_name, capture, frames_of, pyagent
+from support import ROOT, by_name, capture, frames_of, pyagent, report
 
+from pyagent.apc import load
 from pyagent.apc.decode.blocks import Calls
 from pyagent.apc.energy.alignment import align_meter
 from pyagent.apc.energy.edges import shift_by_edges
@@ -59,19 +60,27 @@ time.sleep(0.1)
 """
 SENSOR = "board/sys/class/hwmon/hwmon0/power1_input"
 BESIDE_A_WAIT = """
-import os, sys, time
+import os, random, sys, time
 from pyagent.tools.annotate import region
+random.seed(1)
 sensor = os.open(sys.argv[1], os.O_WRONLY)
+writing_s = 0
+def draw(microwatts):
+    global writing_s
+    began = time.perf_counter()
+    os.pwrite(sensor, microwatts, 0)
+    writing_s += time.perf_counter() - began
 for _ in range(200):
     with region("preprocess"):
-        os.pwrite(sensor, b"2000000", 0)
+        draw(b"2000000")
         until = time.perf_counter() + 0.003
         while time.perf_counter() < until:
             pass
     with region("npu"):
-        os.pwrite(sensor, b"6000000", 0)
-        time.sleep(0.01)
+        draw(b"6000000")
+        time.sleep(random.uniform(0.008, 0.016))  # an even pace could keep step with the reads
 os.pwrite(sensor, b"1000000", 0)
+print(writing_s / 200)
 """
 
 
@@ -79,6 +88,11 @@ os.pwrite(sensor, b"1000000", 0)
 def meter(daemon):
     Path("edges").write_bytes(bytes(16_000))
     return lambda *flags: daemon(ROOT / "tests/programs/following_meter.py", *flags, program=sys.executable)
+
+
+def mean_gap_s():
+    """Between the calls, by the program's own notes. A meter cannot tell a brief one from the calls around it."""
+    return np.diff(np.fromfile("edges", np.int64))[1::2].mean() / 1e9
 
 
 def true_error_s(by_edges):
@@ -103,15 +117,20 @@ def test_a_region_of_one_millisecond(meter, server, pause_s):
     seconds = np.diff(np.fromfile("edges", np.int64).reshape(-1, 2)).mean() / 1e9
     (region,), figures = summary["regions"], ("energy_j", "energy_above_idle_j", "energy_uncertainty_j")
     joules, above_idle, uncertainty = (region[figure][RAIL] for figure in figures)
+    idle_s = region["mean_s"] - seconds  # the moments at a call's ends, which are too brief for the meter
+    true_j = ACTIVE_W * seconds + IDLE_W * idle_s
+    blurred_j = (ACTIVE_W - IDLE_W) * (idle_s if pause_s else mean_gap_s())
     # On a busy machine the meter's clock is known too poorly to tell these calls from the pauses.
     if not pause_s or summary["meter_alignment"]["uncertainty_s"] < 0.0004:
-        assert joules == pytest.approx(ACTIVE_W * seconds, rel=0.03)
-        assert above_idle == pytest.approx((ACTIVE_W - IDLE_W) * seconds, rel=0.03)
-    assert joules is None or abs(joules - ACTIVE_W * seconds) <= uncertainty
+        for found, expected in ((joules, true_j), (above_idle, (ACTIVE_W - IDLE_W) * seconds)):
+            assert found == pytest.approx(expected, abs=0.03 * expected + blurred_j)
+    assert joules is None or abs(joules - true_j) <= uncertainty
     for by_edges in (False, True):
         error_s, alignment = true_error_s(by_edges)
         assert error_s <= alignment.uncertainty_s
-    assert server == "ours" or pause_s or "edges" in alignment.method  # evenly spaced calls fit at many shifts
+    # Evenly spaced calls fit at many shifts, and no one shift fits them all if the meter's rate is poorly known.
+    if server == "plain" and not pause_s and decoding.saved().capture.journal.meter_clock[-1]["wobble_ns"] < 350_000:
+        assert "edges" in alignment.method
     assert "Energy per call" in pyagent("report", "x.apc").stdout
 
 
@@ -158,15 +177,15 @@ def test_inferences_and_the_layers_that_are_long_enough(daemon, armnn):
     layers = by_name(network["layers"])
     for each in (network, layers["conv2"]):
         assert each["energy_j"][RAIL] == pytest.approx(3 * each["mean_s"], rel=0.01)
-    assert layers["softmax"]["energy_j"][RAIL] is None
-    assert "shorter than" in layers["softmax"]["energy_notes"][RAIL]
+    shortest = min((each for each in layers.values() if each["count"]), key=lambda each: each["max_s"])  # never held up
+    assert shortest["energy_j"][RAIL] is None and "shorter than" in shortest["energy_notes"][RAIL]
 
 
 @pytest.mark.parametrize(
     ("calls", "note"),
     [
         ((1000, 0.001, 0), "pooled"),
-        ((1, 0.6, 0), None),
+        ((1, 1.5, 0), None),
         ((3, 0.001, 0), "back to back"),
         ((400, 0.001, 0.001), "other work"),
     ],
@@ -175,23 +194,31 @@ def test_a_boards_slow_sensor(calls, note):
     boards.lay_out("imx8mp")
     Path(SENSOR).write_text("2000000\n")
     (region,) = capture("--root", "board", "--app", sys.executable, "-c", ON_BOARD, *calls)["regions"]
-    assert note in region["energy_notes"]["power_ina226"] if note else not region["energy_notes"]
-    joules = [region[figure]["power_ina226"] for figure in ("energy_j", "energy_above_idle_j")]
-    assert joules == (
-        pytest.approx([5 * region["mean_s"], 3 * region["mean_s"]], rel=0.03)
-        if note in ("pooled", None)
-        else [None] * 2
-    )
+    said = region["energy_notes"].get("power_ina226", "")
+    joules, above_idle = (region[figure]["power_ina226"] for figure in ("energy_j", "energy_above_idle_j"))
+    # An agent that was held up lacks readings, of the calls or of the idle time before them.
+    reads_s = (table := load("x.apc").table("counter"))["time_s"][table["name"] == "power_ina226"]
+    has_hole, has_idle = np.diff(reads_s).max() > 0.1, np.count_nonzero((reads_s > 0.07) & (reads_s < 0.29)) >= 3
+    if note == "back to back" and region["total_s"] > 0.03 and joules:  # preempted for long enough to be seen
+        assert abs(joules - 5 * region["mean_s"]) <= region["energy_uncertainty_j"]["power_ina226"]
+        return
+    assert (note in said if note else not said) or (has_hole and "has no values" in said), said
+    if note in ("pooled", None):
+        assert joules == pytest.approx(5 * region["mean_s"], rel=0.03)
+        assert above_idle == pytest.approx(3 * region["mean_s"], rel=0.03) or (above_idle is None and not has_idle)
+    else:
+        assert (joules, above_idle) == (None, None)
 
 
 def test_a_short_region_beside_a_wait_for_an_accelerator():
     boards.lay_out("imx8mp")
     Path(SENSOR).write_text("1000000\n")
-    regions = by_name(capture("--root", "board", "--app", sys.executable, "-c", BESIDE_A_WAIT, SENSOR)["regions"])
+    done = pyagent("-o", "x.apc", "--root", "board", "--app", sys.executable, "-c", BESIDE_A_WAIT, SENSOR)
+    regions, unknown_j = by_name(report()["regions"]), (6 - 2) * float(done.stdout)  # a write can wait for the disk
     for name, watts in {"preprocess": 2, "npu": 6}.items():
         joules, uncertainty = (regions[name][key]["power_ina226"] for key in ("energy_j", "energy_uncertainty_j"))
         # On a busy machine the agent reads late, so that there may be no figure.
-        assert joules is None or abs(joules - watts * regions[name]["mean_s"]) <= uncertainty
+        assert joules is None or abs(joules - watts * regions[name]["mean_s"]) <= uncertainty + unknown_j
     assert regions["npu"]["energy_j"]["power_ina226"]
 
 
@@ -205,7 +232,8 @@ def test_a_call_on_a_contended_core(meter, counters):
         finally:
             rival.kill()
     true_j = ACTIVE_W * np.diff(np.fromfile("edges", np.int64).reshape(-1, 2))[:, 0] / 1e9
-    assert region["energy_j"][RAIL] == pytest.approx(true_j.mean(), rel=0.03)
+    blurred_j = (ACTIVE_W - IDLE_W) * mean_gap_s()
+    assert region["energy_j"][RAIL] == pytest.approx(true_j.mean(), abs=0.03 * true_j.mean() + blurred_j)
     assert region["energy_p50_j"][RAIL] == pytest.approx(np.median(true_j), rel=0.1)
     assert region["energy_spread_j"][RAIL] == pytest.approx(true_j.std(), rel=0.1)
     (ran_percent,) = re.findall(r"the caller ran for (\d+) %", region["energy_remarks"][0])

@@ -1,7 +1,7 @@
 """Our server around a meter whose power follows a program's calls, so that the true energy is known.
 
 The program writes the raw clock at each call's start and end into the file `edges`. The meter's clock is 100 ppm fast.
-It delivers 100 ms bursts, each late by a random time, and the server's own clock is far from the board's.
+It delivers 100 ms bursts, some late by a random time, and the server's own clock is far from the board's.
 With the argument "plain" it leaves out the extension, as caiman does.
 """
 
@@ -40,8 +40,9 @@ class FollowingMeter:
     def read(self):
         times = self.first_ns + PERIOD_NS * np.arange(self.sent, self.sent + 1000)
         self.sent += 1000
-        time.sleep(max((times[-1] - raw_ns()) / 1e9 + random.uniform(0, 0.002) + 0.007 * IS_PLAIN - 0.001, 0))
-        while raw_ns() < times[-1]:
+        due_ns = times[-1] + max(random.uniform(-6e6, 2e6), 0) + 7e6 * IS_PLAIN
+        time.sleep(max((due_ns - raw_ns()) / 1e9 - 0.001, 0))
+        while raw_ns() < due_ns:
             pass
         is_active = np.searchsorted(self.edges[self.edges > 0], times) % 2
         watts = np.where(is_active, ACTIVE_W, IDLE_W) + np.random.normal(0, 0.1, 1000)
