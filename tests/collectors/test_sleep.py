@@ -41,6 +41,7 @@ def test_a_default_capture_lets_an_idle_gpu_power_down(board, device, load_file,
     runtime_pm(device)
     gpu = live(with_gpu, [(0.3, 0.8), (2.3, 2.8)], device, load_file, full_load, others)
     summary = capture(*ON_BOARD, "--app", "sleep", 4, before=gpu)
+    assert counter not in [gap["counter"] for gap in summary["gaps"]]  # a rest that failed would pass for a stall
     awake_s, late_s = float(Path("awake_s").read_text()), stalled_s(counter)
     assert awake_s == pytest.approx(2 * (0.5 + 0.5 + 0.1), abs=0.3 + late_s)  # work, the driver's delay, our patience
     busy_s = by_name(summary["accelerators"])[counter]["mean"] / 100 * summary["duration_s"]
