@@ -27,6 +27,7 @@ from support import (
     by_name,
     events_file,
     failure,
+    losses,
     pyagent,
     report,
     share,
@@ -52,11 +53,6 @@ FLOOD = ("-r", "high", "--app", "sh", "-c", 'while read line; do "$0" pingpong 1
 
 def record(name, *flags):
     return "record", "localhost", "-o", name, *flags
-
-
-def losses(summary):
-    """Less the ticks that a stall of the machine costs."""
-    return {cause: count for cause, count in summary["lost"].items() if count and cause != "missed_ticks"}
 
 
 @pytest.fixture
