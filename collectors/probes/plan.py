@@ -62,6 +62,7 @@ class Planner:
         self._unwinding = Function(Subject("catches and setjmps"))
         self._elusive: list[_Elusive] = []
         self._kept: list[Binary] = []  # programs and C++ runtimes, which a library that comes later may return to
+        self._has_probed_a_library = False  # only then can a call leave for a program that has no probes of its own
         self._seen: set[Identity] = set()
         self._watched: set[tuple[Function, Identity, int]] = set()
         self._searched: set[tuple[Function, Identity]] = set()
@@ -99,6 +100,8 @@ class Planner:
                     batches += self._for_runtimes(binary)
                     if not binary.is_library or (self._regions and find_functions(binary, [_CATCH], True)):
                         self._kept.append(binary)
+                    if binary.is_library or not binary.elf.section(".interp"):  # a plugin may have any name
+                        self._has_probed_a_library |= any(_is_in(binary, each) for each in batches)
             for binary in dict.fromkeys([*self._kept, *opened]):
                 with self._reading(binary):
                     batches += self._in_callers(binary, has_probes=any(_is_in(binary, each) for each in batches))
@@ -182,7 +185,8 @@ class Planner:
                 addresses = return_sites(binary, machine_of(binary), [each.name for each in symbols], own)
                 yield from self.watching_returns(binary, function, addresses)
         has_regions = len(self.unfound) < len(self._regions)
-        if has_regions and (has_probes or binary in self._kept) and self._is_first_search(self._unwinding, binary):
+        may_land_here = has_probes or (binary in self._kept and (binary.is_library or self._has_probed_a_library))
+        if has_regions and may_land_here and self._is_first_search(self._unwinding, binary):
             machine = machine_of(binary)
             own = [each.address for each in binary.functions(b"setjmp") if each.name in _SETJMP]
             # The C library's own are for starting a program or a thread.

@@ -133,6 +133,22 @@ def test_the_ways_to_write_a_name():
     assert {name: len(find_functions(binary, [name]).get(name, [])) for name in expected} == expected
 
 
+@pytest.mark.parametrize("plugin", ["libplugin.so", "plugin.node"])
+def test_the_setjmps_of_other_programs_get_probes_only_for_a_function_in_a_library(build, plugin):
+    def probed(*paths):
+        with planner.planning(open_binary(path, path) for path in paths) as batches:
+            return {each.file_name for each in batches}
+
+    planner = Planner([Wanted("call", ""), Wanted("decode", "")], has_models=False)
+    jumping, calling = (
+        build("jumping", source="probes/awkward.cpp"),
+        build("calling", "-DPROGRAM", source="probes/codec.c"),
+    )
+    assert probed(jumping, calling) == {"calling"}
+    assert probed(build(plugin, "-shared", "-fPIC", source="probes/codec.c")) == {plugin, "jumping"}
+    planner.close()
+
+
 def test_a_damaged_file_costs_only_its_own_probes(build):
     whole, chance = Path(build("whole.so", "-O2", "-shared", "-fPIC", source="probes/codec.c")), random.Random(14)
     for _ in range(100):
