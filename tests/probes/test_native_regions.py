@@ -143,9 +143,12 @@ def test_attaching_to_a_container_leaves_out_other_users_of_the_file(spawn, host
 
 
 def test_the_whole_system_served_to_a_client_and_to_one_who_joins(daemon, spawn, host, library):
-    program = spawn(host, **PIPES)
+    """The system is a PID namespace, since the setjmps of a stranger, such as an emulator, could fill the rings."""
+    program = spawn("unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", f"{host}; exit", **PIPES)
     order(program, f"load {library}")
-    daemon(*QUICK, "--no-discovery", "--region", f"decode@{library}")
+    (first_process,) = psutil.Process(program.pid).children()
+    inside = ["nsenter", f"--target={first_process.pid}", "--pid", "--mount", "--wd"]
+    daemon(*QUICK, "--no-discovery", "--region", f"decode@{library}", before=inside)
     first = spawn(PYAGENT, "record", "localhost", "-o", "x.apc")
     until_recorded(program, "call 1", "decode")
     joiner = spawn(PYAGENT, "record", "localhost", "-o", "joined.apc")
