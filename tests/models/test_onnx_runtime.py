@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import ROOT, by_name, installed_program, pyagent, report, wait_for, write_tree
+from support import ROOT, by_name, installed_program, losses, pyagent, report, wait_for, write_tree
 
 from pyagent.apc import load
 
@@ -68,7 +68,7 @@ def test_results_errors_warnings_and_files_are_as_without_us(uses, ordinary):
     assert ordinary.printed == json.loads(alone.stdout)
     assert len(ordinary.printed["mistakes"][0]) == 7 and ordinary.printed["absent_provider"]
     assert set(os.listdir(ordinary.folder)) == {*os.listdir(), "x.apc"}
-    assert not any(count for cause, count in ordinary.summary["lost"].items() if cause != "missed_ticks")
+    assert not losses(ordinary.summary)
     assert not [each for each in ordinary.summary["warnings"] if "--models" in each]
 
 

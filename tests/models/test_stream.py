@@ -6,7 +6,7 @@ import struct
 import sys
 
 import pytest
-from support import PYAGENT, frames_of, pyagent, report, wait_for_data, write_tree
+from support import PYAGENT, frames_of, losses, pyagent, report, wait_for_data, write_tree
 
 from pyagent.agent.capture.outbox import Outbox
 from pyagent.apc import load
@@ -37,11 +37,6 @@ DESCRIPTION = b"ND7 toy\xfem\xfep\xfe\nNL7 0\xfea\xfe\xfe\nNL7 1 0\xfeb\xfe\xfe\
 def program(text):
     write_tree(".", {"main.py": HOOK + text})
     return "-r", "none", "--models", "--app", sys.executable, "main.py"
-
-
-def losses_in(summary):
-    """A stall of the machine costs the poller a tick, whatever the program sends."""
-    return {cause: count for cause, count in summary["lost"].items() if count and cause != "missed_ticks"}
 
 
 def numbers(body, count):
@@ -89,7 +84,7 @@ if len(sys.argv) == 1: os.execv(sys.executable, [sys.executable, "main.py", "aga
 """
     pyagent("-o", "x.apc", *program(text))
     summary = load("x.apc").summary()
-    assert not losses_in(summary)
+    assert not losses(summary)
     assert [(each["name"], each["inferences"], len(each["layers"])) for each in summary["networks"]] == [
         ("a", 500, 5000),
         ("b", 500, 5000),
@@ -114,7 +109,7 @@ def test_a_recorder_and_one_who_joins_late_get_whole_networks(daemon, spawn):
     counts = []
     for summary in (report(), report("owner.apc")):
         (network,) = summary["networks"]
-        assert "Odd." in network["remarks"] and not losses_in(summary)
+        assert "Odd." in network["remarks"] and not losses(summary)
         assert [layer["mean_s"] for layer in network["layers"]] == pytest.approx([1e-6, 2e-6])
         assert network["layers"][0]["count"] == pytest.approx(network["inferences"], abs=2)
         counts.append(network["inferences"])
