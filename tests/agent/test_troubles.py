@@ -168,3 +168,4 @@ def test_the_program_survives_its_reaper(spawn, work):
         assert "was killed" in early_end()
     finally:
         Path("go").touch()
+    wait_for(lambda: not is_alive(int(Path("program").read_text())))  # or `go` could be removed before it looks
