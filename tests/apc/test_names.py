@@ -33,7 +33,7 @@ UNTIL_SEEN = "jit 400 await seen"
 @pytest.mark.parametrize("flags", [("-pie", "-fPIE"), ("-no-pie",), ("-static",), ("-Wl,--build-id=none",)])
 def test_a_capture_carries_its_names(root, build, flags):
     program = build("variant", *flags)
-    pyagent("-o", "x.apc", "--app", program, "burn", 150)
+    pyagent("-o", "x.apc", "--app", program, "burn", 300)
     os.remove(program)
     assert share(report(), "burn") > 0.8
 
@@ -41,7 +41,7 @@ def test_a_capture_carries_its_names(root, build, flags):
 def test_names_reach_a_recorder_that_cannot_see_the_binaries(daemon, work):
     os.mkdir("board")
     shutil.copy(work, "board/hidden")
-    daemon("--app", "board/hidden", "burn", 200)
+    daemon("--app", "board/hidden", "burn", 300)
     laptop = with_mounts("mount -t tmpfs none board")
     pyagent("record", "localhost", "-o", "x.apc", before=laptop)
     assert share(report(before=laptop), "burn") > 0.8
@@ -69,7 +69,7 @@ def test_a_process_that_calls_exec_has_the_names_of_each_program(root, build, wo
 
 
 def test_generated_code_is_named_by_its_perf_map(root, work):
-    summary = capture("--app", work, "jit", 150)
+    summary = capture("--app", work, "jit", 300)
     os.remove(f"/tmp/perf-{summary['threads'][0]['pid']}.map")
     assert share(report(), "generated code") > 0.8
 
@@ -142,7 +142,7 @@ def test_a_reports_own_look_up_takes_only_the_map_of_that_process(spawn):
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
 def test_a_rebuilt_file_gives_no_names_rather_than_wrong_ones(root, build, build_id):
     program = shutil.copy(build("original", f"-Wl,--build-id={build_id}"), "./program")
-    assert share(capture("--no-symbols", "--app", program, "burn", 150), "burn") > 0.8  # from the file, still in place
+    assert share(capture("--no-symbols", "--app", program, "burn", 300), "burn") > 0.8  # from the file, still in place
     assert "burn" not in Path("x.apc/pyagent.jsonl").read_text()
     shutil.copy(build("rebuilt", "-DBURN=impostor", f"-Wl,--build-id={build_id}"), program)
     assert report()["functions"][0]["name"] is None
@@ -158,7 +158,7 @@ def test_a_file_replaced_during_the_capture_gives_no_names(root, build, work):
 def test_names_for_a_stripped_program_come_from_a_symbols_folder(root, build, work, keep):
     os.makedirs("symbols/deep")
     subprocess.run(["strip", work, "-o", "program"], check=True)
-    assert (unnamed := capture("--app", "./program", "burn", 150)["functions"][0]["name"]).startswith("program+0x")
+    assert (unnamed := capture("--app", "./program", "burn", 300)["functions"][0]["name"]).startswith("program+0x")
     shutil.copy(build("rebuilt", "-DBURN=impostor"), "symbols/program")
     assert report("x.apc", "--symbols", "symbols")["functions"][0]["name"] == unnamed
     subprocess.run(["objcopy", *keep, work, "symbols/deep/program" + ".debug" * len(keep)], check=True)
