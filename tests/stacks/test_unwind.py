@@ -72,7 +72,8 @@ def test_a_split_between_two_callers(program):
     functions = by_name(summary["functions"])
     assert summary["stacks_cut_percent"] < 2
     assert summary["samples"] == pytest.approx(summary["sample_rate_hz"] * summary["cpu_time_s"], rel=0.25)
-    assert functions["often"]["total"] / functions["split"]["total"] == pytest.approx(truth, abs=0.05)
+    often, seldom, split = (functions[name]["total"] for name in ("often", "seldom", "split"))
+    assert often / (often + seldom) == pytest.approx(truth, abs=0.05) and often + seldom <= split
     assert functions["run"]["total"] > 0.95 * summary["samples"]
     assert all(each["self"] <= each["total"] for each in summary["functions"])
 
@@ -112,6 +113,8 @@ def test_a_running_program(program, spawn, flags):
     wait_for_data(size=1000)
     enough_s = psutil.Process(running.pid).cpu_times().user + 0.15
     wait_for(lambda: psutil.Process(running.pid).cpu_times().user > enough_s)
+    export = [PYAGENT, "export", "x.apc", "--format", "folded", "-o", "-", "--pid", str(running.pid)]
+    wait_for(lambda: b";leaf " in subprocess.run(export, capture_output=True).stdout, 60)  # a busy system loses records
     running.kill()
     assert agent.wait() == 0
     stacks = ending_in(stacks_of("x.apc", "--pid", running.pid), "leaf")
