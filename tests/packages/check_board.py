@@ -70,7 +70,7 @@ def test_the_whole_system_on_two_cores(board):
     with board.second_core():
         both = f"taskset 1 {BUSY_SHELL} & taskset 2 {BUSY_SHELL}; wait"
         board.run(f"cat >/tmp/both <<'END'\n{both}\nEND")
-        summary = record_from(board, "sudo pyagent -S yes --app sh both")
+        summary = record_from(board, "sudo pyagent -S yes --app bash both")
     assert summary["cores"] == {"0": "Cortex-A53", "1": "Cortex-A53"}
     assert len([each for each in summary["threads"] if each["name"] == "sh" and each["samples"] > 20]) == 2
     assert any(each["module"] == "[kernel]" and each["name"] for each in summary["functions"])
