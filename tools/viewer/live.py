@@ -2,6 +2,8 @@
 
 import asyncio
 import collections
+import concurrent.futures
+import contextlib
 
 from pyagent.apc.analysis.curves import Curves
 from pyagent.apc.analysis.profile.functions import Profile
@@ -39,11 +41,9 @@ class LiveBoard:
         self._asked: dict[CodeFile, set[int]] = collections.defaultdict(set)
         self._may_ask = True
         self._last_records_ns: dict[int, int] = {}  # by CPU
-        self._loop = loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
         self._due: asyncio.TimerHandle | None = None
-        server.samples_within = lambda *range_ns: asyncio.run_coroutine_threadsafe(
-            self._samples(*range_ns), loop
-        ).result()
+        server.samples_within = self._samples_for_the_server
 
     async def follow(self) -> Failure | None:
         """Until the capture ends. Returns what cut it short, if anything did."""
@@ -81,6 +81,13 @@ class LiveBoard:
         """While the agent still listens."""
         await self._ask_for_names(self._capture.recent_samples())
         self._may_ask = False
+
+    def _samples_for_the_server(self, from_ns: int, to_ns: int) -> Piece:
+        """Its threads outlive the loop by a moment."""
+        with contextlib.suppress(concurrent.futures.CancelledError):
+            if self._loop.is_running():
+                return asyncio.run_coroutine_threadsafe(self._samples(from_ns, to_ns), self._loop).result()
+        raise Failure("`pyagent view` has ended")
 
     async def _samples(self, from_ns: int, to_ns: int) -> Piece:
         """Names are looked up only now, since that is work for the board."""

@@ -1,8 +1,10 @@
 """The page of a board that runs."""
 
 import contextlib
+import http.client
 import signal
 import sys
+import urllib.request
 from pathlib import Path
 
 import boards
@@ -11,6 +13,14 @@ import pytest
 from support import PlainClient, events_file
 
 SHORT_WINDOW = "import pyagent.tools.viewer.live as live, pyagent.tools.main as m; live.WINDOW_NS = 4 * 10**9; m.main()"
+INTERRUPTED_LOOKUP = """
+import asyncio, signal, pyagent.tools.viewer.live as live, pyagent.tools.main as m
+async def never_answered(*_):
+    signal.raise_signal(signal.SIGINT)
+    await asyncio.Event().wait()
+live.LiveBoard._ask_for_names = never_answered
+m.main()
+"""
 WINDOW_START = 'async () => (await import("page/view.js")).view.start / 1e9'
 EARLIEST_THREAD = 'async () => (await import("page/rows.js")).spanRows.get("Threads").track.segments[0].last / 1e9'
 
@@ -123,3 +133,11 @@ def test_a_meter_that_dies_has_no_present_value(daemon, visit, view):
     page.until(lambda: "power_daq0: 1.5 W" in page.legend("Power"))
     meter.kill()
     page.until(lambda: "power_daq0: -" in page.legend("Power"))
+
+
+def test_ctrl_c_while_the_page_waits_for_names(daemon, view):
+    daemon("--app", "sleep", 600)
+    viewer = view("localhost", program=(sys.executable, "-c", INTERRUPTED_LOOKUP))
+    with pytest.raises((OSError, http.client.HTTPException)):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{viewer.url}samples?from=0&to=1")
+    assert viewer.wait(60) == 0 and "Traceback" not in viewer.stderr.read()
