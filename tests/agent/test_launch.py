@@ -1,5 +1,6 @@
 """A launched program runs as it would without us."""
 
+import asyncio
 import os
 import pty
 import shlex
@@ -7,12 +8,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 from journal import early_end
 from support import PYAGENT, capture, failure, pyagent, report, session_xml, wait_for, wait_for_data
 
+from pyagent.agent.capture.life import Life, Parting
 from pyagent.linux.processes import is_alive
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -135,6 +138,17 @@ def test_descendants_that_outlive_the_program_are_left_running_and_named(work, s
     (line,) = [line for line in Path("log").read_text().splitlines() if "-x no" in line]
     assert "server" in line
     assert "descendants" in early_end()
+
+
+def test_so_is_a_daemon_that_is_born_while_the_agent_looks_for_them():
+    async def parting():
+        run = mock.Mock(pids=[])
+        run.family.living.side_effect = lambda: [(0, os.getpid())] * (run.family.living.call_count > 1)
+        life = Life(run, mock.Mock(), mock.Mock())
+        await life.until_targets_end(mock.Mock())
+        return life.parting
+
+    assert asyncio.run(parting()) is Parting.LEAVE
 
 
 def test_a_helper_that_ends_with_the_program_is_no_early_end():

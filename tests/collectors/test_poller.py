@@ -3,11 +3,13 @@
 import asyncio
 import math
 import threading
+import time
 
 import pytest
 from simulated_clock import SimulatedClock
 
 from pyagent.collectors.base import Chosen, Pace
+from pyagent.collectors.polling.clock import Clock
 from pyagent.collectors.polling.poller import Poller
 from pyagent.wire.catalogue import Counter
 from pyagent.wire.xml.configuration import Choice
@@ -116,3 +118,19 @@ def test_a_read_that_blocks_for_ever_costs_only_its_own_counter():
 def test_a_parser_that_gives_no_number_is_a_gap(value):
     ((counter, reason),) = poll(Source("good"), Source("bad", value=value), seconds=0.1).gaps
     assert counter == "bad" and "no usable number" in reason
+
+
+def test_a_stall_of_the_agent_does_not_use_up_the_wait_for_readings():
+    async def has_the_reading():
+        loop = asyncio.get_running_loop()
+        reading = loop.create_future()
+
+        def stall():
+            time.sleep(0.3)
+            loop.call_later(0.02, reading.set_result, None)
+
+        loop.call_soon(stall)
+        await Clock().wait_for_all([reading], 0.2)
+        return reading.done()
+
+    assert asyncio.run(has_the_reading())

@@ -10,6 +10,7 @@ import pytest
 from support import ROOT, by_name, installed_program, losses, pyagent, report, wait_for, write_tree
 
 from pyagent.apc import load
+from pyagent.collectors.models.inject.ort import sessions
 
 PROGRAMS = Path(__file__).with_name("programs")
 CPU = "CPUExecutionProvider"
@@ -208,3 +209,11 @@ def test_the_example(tmp_path):
     (network,) = report()["networks"]
     assert network["inferences"] == 5
     assert "Conv" in "".join(each["type"] for each in by_name(network["layers"]).values())
+
+
+@pytest.mark.parametrize("preempted", range(3))
+def test_the_profilers_clock_is_placed_right_despite_a_preemption(monkeypatch, preempted):
+    own_times_ns = iter(1000 + 5_000_000 * (attempt == preempted) for attempt in range(3))
+    monkeypatch.setattr(sessions, "_wall_ns", lambda: 9000)
+    monkeypatch.setattr(sessions, "now_ns", own_times_ns.__next__)
+    assert sessions._wall_lead_ns() == 8000

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import (
@@ -27,6 +28,8 @@ from support import (
 )
 
 from pyagent.apc import load
+from pyagent.collectors.python import sampler
+from pyagent.collectors.python.interpreter import WithoutSymbols
 
 WORK = Path(__file__).with_name("python_work.py")
 DEBIANS = "/usr/bin/python3"
@@ -201,3 +204,15 @@ def test_the_sampler_is_not_even_loaded_unless_it_is_needed(flags, work):
     assert "collectors.python.collector" in done.stderr and "collectors.python.sampler" not in done.stderr
     notes = map(json.loads, Path("x.apc/pyagent.jsonl").read_text().splitlines())
     assert "python" not in {note["type"] for note in notes} and report()["python_functions"] == []
+
+
+@pytest.mark.parametrize(("ticks", "warnings"), [(10, 0), (30, 1)], ids=["being loaded", "for good"])
+def test_a_python_without_symbols_gets_a_warning_only_if_it_stays_so(monkeypatch, ticks, warnings):
+    monkeypatch.setattr(sampler, "open_python", mock.Mock(side_effect=WithoutSymbols("a Python")))
+    run = mock.Mock(rings=[], switch_format=None, **{"sampling.rate_hz": 1009})
+    sampling = sampler.Sampler(run, mock.Mock(suspects={1: object()}))
+    sampling.close()
+    for _ in range(ticks):
+        assert sampling._open(1) is None
+    sampling.hand_over()
+    assert run.output.warn.call_count == warnings
