@@ -38,6 +38,10 @@ def planted_calls(summary):
     slowest, longest_s = region["slowest"], sorted(spans.lengths_ns / 1e9, reverse=True)[:10]
     assert region["count"] == sum(each["count"] for each in region["histogram"]) == 6 * EVERY
     assert [each["duration_s"] for each in slowest] == longest_s and region["max_s"] == longest_s[0]
+    if summary["system_wide"]:  # a virtual machine may run tasks whose switches its kernel does not record
+        holed = [each for each in slowest if "have a hole" in each["explanation"]]
+        assert sum(each["duration_s"] >= SLOW_S for each in holed) <= 3
+        slowest = [each for each in slowest if each not in holed]
     slowest = [each for each in slowest if not (summary["lost"]["perf_records"] and "lost" in each["explanation"])]
     assert all(sum(each[part] for part in PARTS) == pytest.approx(each["duration_s"]) for each in slowest)
     by_start = {each["start_s"]: each for each in slowest}
