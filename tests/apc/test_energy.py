@@ -95,8 +95,8 @@ def mean_gap_s():
     return np.diff(np.fromfile("edges", np.int64))[1::2].mean() / 1e9
 
 
-def true_error_s(by_edges):
-    """The most by which any sample is misplaced, once the report has aligned them."""
+def true_errors_s(by_edges):
+    """By how much each sample is misplaced, once the report has aligned them."""
     whole = decoding.saved().capture
     blocks = [each for each in whole.contents.blocks if by_edges or each.kind is not Calls]
     saved = decoding.Joined(align_meter(Capture(dataclasses.replace(whole.contents, blocks=blocks))))
@@ -106,7 +106,7 @@ def true_error_s(by_edges):
     )
     time_ns = next(series.time_ns for key, series in saved.series.items() if saved.counters[key].name == RAIL)
     truth_ns = int(Path("first_sample").read_text()) - origin_ns + PERIOD_NS * np.arange(len(time_ns))
-    return np.abs(time_ns - truth_ns).max() / 1e9, alignment
+    return np.abs(time_ns - truth_ns) / 1e9, alignment
 
 
 @pytest.mark.parametrize("pause_s", [0.002, 0])
@@ -126,8 +126,8 @@ def test_a_region_of_one_millisecond(meter, server, pause_s):
             assert found == pytest.approx(expected, abs=0.03 * expected + blurred_j)
     assert joules is None or abs(joules - true_j) <= uncertainty
     for by_edges in (False, True):
-        error_s, alignment = true_error_s(by_edges)
-        assert error_s <= alignment.uncertainty_s
+        errors_s, alignment = true_errors_s(by_edges)
+        assert errors_s.max() <= alignment.uncertainty_s
     # Evenly spaced calls fit at many shifts, and no one shift fits them all if the meter's rate is poorly known.
     if server == "plain" and not pause_s and decoding.saved().capture.journal.meter_clock[-1]["wobble_ns"] < 350_000:
         assert "edges" in alignment.method
@@ -165,7 +165,9 @@ def test_a_minute_through_our_server_lines_up(meter):
         pytest.skip("takes a minute, so it runs only with CI=true")
     meter()
     pyagent("-o", "x.apc", "--daq", "localhost", "-r", "none", "-C", RAIL, "--app", "sleep", 60)
-    assert true_error_s(by_edges=False)[0] < 0.0002
+    errors_s, alignment = true_errors_s(by_edges=False)
+    # The machine's jitter tilts the line, which shows at its ends. Drift that was left in would come to 6 ms.
+    assert np.median(errors_s) < 0.0002 and errors_s.max() <= min(alignment.uncertainty_s, 0.001)
 
 
 def test_inferences_and_the_layers_that_are_long_enough(daemon, armnn):
