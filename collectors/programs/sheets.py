@@ -26,14 +26,14 @@ class Sheet:
         self.fd = fd
         self.answer_at = answer_at
         self.is_used_up = False
-        self._read_to = LINES_AT
+        self.read_to = LINES_AT
 
     def read(self, most_bytes: int) -> bytes:
         """The next whole lines. No line holds a zero, so a zero is a byte that has not arrived, whatever the CPU."""
         is_abandoned = self.is_abandoned()
         try:
-            written_to = min(os.lseek(self.fd, self._read_to, os.SEEK_HOLE), SHEET_BYTES)
-            data = os.pread(self.fd, min(written_to - self._read_to, most_bytes), self._read_to)
+            written_to = min(os.lseek(self.fd, self.read_to, os.SEEK_HOLE), SHEET_BYTES)
+            data = os.pread(self.fd, min(written_to - self.read_to, most_bytes), self.read_to)
         except OSError:  # the end of the sheet
             data = b""
         if is_abandoned and len(data) < most_bytes:
@@ -41,9 +41,9 @@ class Sheet:
             return data + b"\0\n" if data and not data.endswith(b"\n") else data  # half a line counts as damage
         arrived = data if is_abandoned else data.partition(b"\0")[0]
         if not (lines := arrived[: arrived.rfind(b"\n") + 1]) and len(arrived) == most_bytes:
-            self._read_to += most_bytes
+            self.read_to += most_bytes
             return b"\0\n" if data.strip(b"\0") else self.read(most_bytes)  # no line is so long
-        self._read_to += len(lines)
+        self.read_to += len(lines)
         return lines
 
     def is_abandoned(self) -> bool:
@@ -84,13 +84,15 @@ class SheetQueue:
         """Returns whether there may be more to read."""
         left_bytes = _TURN_BYTES
         for sheet in list(self.sheets):
+            began_at = sheet.read_to
             if lines := sheet.read(_TURN_BYTES):
                 self._take(lines)
             if sheet.is_used_up:
                 self._close(sheet)
             elif lines and sheet is not self.sheets[-1]:
                 return True
-            if (left_bytes := left_bytes - len(lines)) < _TURN_BYTES // 2:
+            left_bytes -= max(len(lines), sheet.read_to - began_at)  # damage is passed over, and gives hardly a line
+            if left_bytes < _TURN_BYTES // 2:
                 return True
         return False
 

@@ -10,7 +10,7 @@ import struct
 from annotating import counts, program
 from support import capture
 
-from pyagent.collectors.programs.sheets import Sheet
+from pyagent.collectors.programs.sheets import Sheet, SheetQueue
 from pyagent.wire.programs import sheets
 from pyagent.wire.programs.sheet_lines import Translator, count_annotations
 
@@ -139,3 +139,13 @@ def test_a_process_that_spoils_its_sheet_costs_only_its_own_annotations():
     summary = capture("--app", *command)
     assert (summary["app_exit"], counts(summary)) == (0, {"calm": 4})
     assert summary["lost"]["damaged_annotations"] >= 2 and summary["lost"]["annotation_streams_cut"] == 1
+
+
+def test_the_last_turns_reach_the_lines_behind_a_long_stretch_of_damage():
+    os.write(fd := new_sheet(), bytes(sheets.LINES_AT) + b"x" * 600_000 + b"\nM123 text\n")
+    queue, taken = SheetQueue(output=None), []
+    queue._take = taken.append
+    queue.add(fd, 0)
+    while queue.take_turn():
+        pass
+    assert not queue.sheets and taken[-1].endswith(b"\nM123 text\n")
