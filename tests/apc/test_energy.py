@@ -11,7 +11,8 @@ import boards
 import decoding
 import numpy as np
 import pytest
-from support import ROOT, by_name, capture, frames_of, pyagent, report
+from annotating import origin_of
+from support import ROOT, by_name, capture, pyagent, report
 
 from pyagent.apc import load
 from pyagent.apc.decode.blocks import Calls
@@ -19,7 +20,6 @@ from pyagent.apc.energy.alignment import align_meter
 from pyagent.apc.energy.edges import shift_by_edges
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.spans import Spans
-from pyagent.wire.data.frames import Frame, parse_frame
 
 IDLE_W, ACTIVE_W, PERIOD_NS = 2, 6, 100_000 / (1 + 100e-6)  # of programs/following_meter.py
 RAIL = "power_daq0"
@@ -101,11 +101,8 @@ def true_errors_s(by_edges):
     blocks = [each for each in whole.contents.blocks if by_edges or each.kind is not Calls]
     saved = decoding.Joined(align_meter(Capture(dataclasses.replace(whole.contents, blocks=blocks))))
     alignment = next(iter(saved.capture.alignments.values()))
-    origin_ns = next(
-        fields[0][1].monotonic_raw for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.SUMMARY
-    )
     time_ns = next(series.time_ns for key, series in saved.series.items() if saved.counters[key].name == RAIL)
-    truth_ns = int(Path("first_sample").read_text()) - origin_ns + PERIOD_NS * np.arange(len(time_ns))
+    truth_ns = int(Path("first_sample").read_text()) - origin_of("x.apc") + PERIOD_NS * np.arange(len(time_ns))
     return np.abs(time_ns - truth_ns) / 1e9, alignment
 
 

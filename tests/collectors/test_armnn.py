@@ -17,6 +17,7 @@ from pathlib import Path
 import decoding
 import psutil
 import pytest
+from annotating import origin_of
 from support import (
     AS_NOBODY,
     DATA,
@@ -26,7 +27,6 @@ from support import (
     by_name,
     capture,
     failure,
-    frames_of,
     losses,
     pyagent,
     report,
@@ -67,15 +67,9 @@ def recording(name):
     )
 
 
-def origin_ns():
-    return next(
-        fields[0][1].monotonic_raw for kind, fields in map(parse_frame, frames_of("x.apc")) if kind == Frame.SUMMARY
-    )
-
-
 def inference_times():
     (inferences,) = decoding.saved().calls("inference")
-    return list(zip(*((each + origin_ns()).tolist() for each in inferences), strict=True))
+    return list(zip(*((each + origin_of("x.apc")).tolist() for each in inferences), strict=True))
 
 
 def is_in_our_network(pid):
