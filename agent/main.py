@@ -52,7 +52,11 @@ async def _run(options: Options, inherited: process.Inherited) -> None:
             await stack.enter_async_context(Exporter(settings, sockets).serving(options.prometheus))
         gc.freeze()
         gc.enable()
-        if options.output:
+        if options.output and options.last:
+            from pyagent.agent.flight.recorder import record_flight
+
+            await record_flight(options.output, settings, inherited)
+        elif options.output:
             from pyagent.agent.capture.to_disk import capture_to_disk
 
             await capture_to_disk(options.output, settings, inherited)

@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyagent.collectors.polling.poller import MAX_RATE_HZ
 from pyagent.terminal.arguments import Parser, checked, existing_folder, in_range, port_number, seconds
@@ -14,6 +14,9 @@ from pyagent.wire.stream import DEFAULT_PORT
 from pyagent.wire.version import PROTOCOL, VERSION
 from pyagent.wire.xml.session import SAMPLE_RATES_HZ, Session, one_of
 from pyagent.wire.xml.xmltext import boolean
+
+if TYPE_CHECKING:
+    from pyagent.agent.flight.conditions import Condition
 
 UNIX_ONLY = "uds"
 _ANNOTATION_PORTS = (8082, 8083)
@@ -38,6 +41,8 @@ class Options(argparse.Namespace):
     """None means "not given", which leaves the choice to the session or to a default."""
 
     output: str | None
+    last: float | None
+    save_when: list["Condition"]
     port: int | str | None
     bind: str | None
     name: str | None
@@ -163,6 +168,12 @@ def _python_region(text: str) -> str:
     return f"{module}:{qualname}"
 
 
+def _condition(text: str) -> "Condition":
+    from pyagent.agent.flight.conditions import parse_condition
+
+    return parse_condition(text)
+
+
 def _service_name(text: str) -> str:
     name = text.strip()
     if not (0 < len(os.fsencode(name)) <= MAX_NAME_BYTES and name.isprintable() and not {*name} & {*".:/\\"}):
@@ -218,6 +229,10 @@ def build_parser() -> Parser:
 
     add = parser.add_argument_group("where it goes").add_argument
     add("-o", "--output", metavar="X.apc", help="capture into this folder, then exit")
+    last_help = "with -o: keep only this much, in memory, and save it on SIGUSR1 and at the end"
+    add("--last", metavar="SECONDS", type=in_range(float, 1, 86_400), help=last_help)
+    condition: dict[str, Any] = {"metavar": "'NAME > LIMIT'", "type": checked(_condition), "default": []}
+    add("--save-when", **condition, action="append", help="also save when a region, network or counter passes a limit")
     add("-p", "--port", metavar="N|uds", type=checked(_port), help=f"TCP port ({DEFAULT_PORT}), or Unix socket only")
     add("--prometheus", metavar="PORT", type=checked(port_number), help="also serve /metrics on this TCP port")
     add("--bind", metavar="ADDR", help="listen here only")
@@ -247,6 +262,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
     conflicts = {
         "--app needs a command": options.app == [],
         "-o needs the name of a folder": options.output == "",
+        "--last needs -o, which names its saves": options.last and not options.output,
+        "--save-when needs --last SECONDS": options.save_when and not options.last,
         **{
             f"{flag} is for serving clients, so not with -o": options.output and given
             for flag, given in serving.items()

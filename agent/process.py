@@ -12,6 +12,7 @@ from pyagent.linux.libc import keep_freed_memory
 from pyagent.linux.processes import environment_of
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_HANDLED_SIGNALS = (*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGUSR1)
 
 # The agent runs for moments, but on a saturated board it must get them before a ring fills.
 _NICENESS = -15
@@ -26,7 +27,7 @@ class Inherited(NamedTuple):
     niceness: int
 
     def restore(self) -> None:
-        for number in (*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+        for number in (*_HANDLED_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_IGN if number in self.ignored_signals else signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_NOFILE, self.open_files)
         os.setpriority(os.PRIO_PROCESS, 0, self.niceness)
@@ -38,7 +39,7 @@ class Inherited(NamedTuple):
 def take_over() -> Inherited:
     inherited = Inherited(
         environment_of("self"),
-        frozenset(number for number in (*ENDING_SIGNALS, signal.SIGCHLD) if signal.getsignal(number) == signal.SIG_IGN),
+        frozenset(number for number in _HANDLED_SIGNALS if signal.getsignal(number) == signal.SIG_IGN),
         resource.getrlimit(resource.RLIMIT_NOFILE),
         os.getpriority(os.PRIO_PROCESS, 0),
     )

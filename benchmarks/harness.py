@@ -48,11 +48,13 @@ class Finished:
         return float(found[group])
 
 
-def run(command: Sequence[object], meanwhile: Callable[[psutil.Process], None] | None = None) -> Finished:
+def run(
+    command: Sequence[object], meanwhile: Callable[[psutil.Process], None] | None = None, limit_s: float = LIMIT_S
+) -> Finished:
     with open("output.txt", "w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
-        (limit := threading.Timer(LIMIT_S, os.kill, [process.pid, signal.SIGKILL])).start()
+        (limit := threading.Timer(limit_s, os.kill, [process.pid, signal.SIGKILL])).start()
         if meanwhile is not None:
             meanwhile(psutil.Process(process.pid))
         _, status, usage = os.wait4(process.pid, 0)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import clients
 import exporter
+import flight
 import long_captures
 import main_job
 import meter_logs
@@ -30,7 +31,7 @@ import viewing
 
 from pyagent.terminal.table import table
 
-_OF_THE_AGENT = (main_job, polling, programs, scale, clients, exporter)
+_OF_THE_AGENT = (main_job, polling, programs, scale, clients, exporter, flight)
 _OF_PROGRAMS = (models, runtimes, probes, stacks, python_stacks, naming, slow_calls)
 _OF_THE_HOST = (viewing, long_captures, vendor_logs, meter_logs)
 BENCHMARKS = {

@@ -157,6 +157,7 @@ class Run:
     on_calls: Callable[[], None] = lambda: None  # a program has begun to send regions or inferences
     summary: dict[str, str] = dataclasses.field(default_factory=dict)
     mapped_files: dict[CodeFile, tuple[int, int]] | None = None  # if wanted: a process that mapped each, and when
+    described: dict[int, list[bytes]] | None = None  # if recaps are frequent: the frames of each unchanged process
 
 
 class Collector:

@@ -7,6 +7,16 @@ _MOST_NAMES, _MOST_LAYER_CHARACTERS = 8, 70
 _MOST_SECONDS = 999.5  # longer times are in minutes and hours
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
 _SCALED_UNITS = ("B", "Hz", "s", "W", "J", "V", "A")
+_FRACTIONS = {"": 1, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9}  # the micro sign, and the Greek letter
+_MULTIPLES = {"k": 1e3, "m": 1e6, "g": 1e9}
+
+NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+# The units that a user may type after a number, in lower case, each with its factor and the unit without a prefix.
+WRITTEN_UNITS: dict[str, tuple[float, str]] = {
+    **{(prefix + unit).lower(): (scale, unit) for prefix, scale in _FRACTIONS.items() for unit in "sJWVA"},
+    **{(prefix + unit).lower(): (scale, unit) for prefix, scale in _MULTIPLES.items() for unit in ("B", "Hz")},
+    **{f"{prefix}ib": (1024**power, "B") for power, prefix in enumerate(_MULTIPLES, 1)},
+}
 
 
 def in_units(value: float | None, unit: str) -> str:

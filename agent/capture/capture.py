@@ -3,9 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import mmap
-import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,19 +12,18 @@ from pyagent.agent.capture.isolation import Collectors
 from pyagent.agent.capture.launch import Program
 from pyagent.agent.capture.life import Life, Parting
 from pyagent.agent.capture.outbox import Outbox, Sink
+from pyagent.agent.capture.summary import summary_frames
 from pyagent.agent.capture.usage import UsageMeter
 from pyagent.agent.options import Options
 from pyagent.agent.process import Inherited
 from pyagent.collectors.base import Recipient, Run, Sampling, now_ns
-from pyagent.collectors.cpus import core_name, hardware_name
+from pyagent.collectors.cpus import hardware_name
 from pyagent.collectors.family import Family
 from pyagent.collectors.polling.poller import Poller
-from pyagent.wire.data.frames import AGENT_ATTRIBUTE, Frame, Summary, build_frame
 from pyagent.wire.errors import Failure, explain
 from pyagent.wire.notes import CodeFile, Usage
 from pyagent.wire.stream import Message, Response
 from pyagent.wire.text import describe_losses
-from pyagent.wire.version import VERSION
 from pyagent.wire.xml import documents
 from pyagent.wire.xml.session import Session
 
@@ -67,8 +63,7 @@ class Capture:
         self._error: Failure | None = None  # the first of our own, which `run` raises in the end
         self._sink_has_failed = False
         self._launched_ns = 0
-        self._is_flowing = False
-        self._summary_frames: list[bytes] = []
+        self.has_begun = False
         self._last_usage: Usage | None = None
         self._outbox = Outbox()
         self._poller = Poller(self._outbox, options.poll_rate)
@@ -86,16 +81,26 @@ class Capture:
             explains_waits=session.exclude_kernel is not True,
             expects_calls=bool(options.models or options.python_region or options.region),
         )
-        self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined=not options.output)
+        may_be_joined = bool(options.last or not options.output)
+        self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined)
+        self.warn = self._outbox.warn
         self._outbox.on_stream = lambda: self._run.on_calls()
         self._collectors = Collectors(self._run, selection.by_collector)
-        self._life = Life(self._run, session, self._note_early_end)
+        self._life = Life(self._run, session, self._note_early_end, serves_clients=not options.output)
         self._usage = UsageMeter(self._run, None)
         self.set_live_rates([session.live_rate_ms])
 
     @property
     def is_ending(self) -> bool:
         return self._stop_wanted.is_set()
+
+    @property
+    def origin_ns(self) -> int:
+        return self._run.origin_ns
+
+    def elapsed_ns(self) -> int:
+        """It stands still once the capture has stopped."""
+        return (self._run.end_ns or now_ns()) - self._run.origin_ns
 
     def stop(self) -> None:
         """Ends the capture as planned."""
@@ -139,6 +144,12 @@ class Capture:
         """From now on, as someone will ask for function names."""
         self._run.mapped_files = self.mapped_files
 
+    def expect_recaps(self) -> None:
+        """A process is then described again only after it has changed. Each call forgets them all, and their files."""
+        self._run.described, self.mapped_files = {}, {}
+        if not self._options.no_symbols:
+            self.track_mapped_files()
+
     def set_live_rates(self, rates_ms: Iterable[int]) -> None:
         """The most impatient reader sets the pace."""
         shortest, longest = _FLUSH_LIMITS_S
@@ -147,7 +158,7 @@ class Capture:
 
     def hand_over(self, write: Callable[[list[Message]], None]) -> int | None:
         """Writes all that has been collected, and returns the time reached. None if nothing has flowed yet."""
-        if not self._is_flowing:
+        if not self.has_begun:
             return None
         if not self.is_ending:
             self._note_usage(is_exact=True)
@@ -155,13 +166,12 @@ class Capture:
             self._flush()
             for batch in self._outbox.take_all():
                 write(batch)
-        return self._elapsed_ns()
+        return self.elapsed_ns()
 
     def recap(self, recipient: Recipient, time_ns: int) -> None:
         """For one who joins just after `hand_over`."""
         recipient.note({"type": "joined", "time_ns": time_ns, "lost": self._outbox.lost})
-        for frame in self._summary_frames:
-            recipient.send(frame)
+        self._introduce(recipient)
         self._outbox.recap(recipient)
         if self._last_usage is not None:
             recipient.note(self._last_usage)
@@ -178,7 +188,7 @@ class Capture:
             with self._catching():
                 await self._begin()
                 pump = self._loop.create_task(self._pump(sink))
-                self._is_flowing = True
+                self.has_begun = True
                 await self._until_stopped()
         finally:
             self.stop()
@@ -244,7 +254,8 @@ class Capture:
             self._run.launched_pid = program.pid
             self._run.command, self._run.working_dir = self._command.argv, self._command.working_dir
         await asyncio.to_thread(self._collectors.prepare)
-        self._send_summary()
+        self._run.origin_ns = now_ns()
+        self._introduce(self._outbox)
         self._usage = UsageMeter(self._run, self._life.program)
         self._usage.begin()
         await self._collectors.start()
@@ -257,30 +268,15 @@ class Capture:
             return
         if any(each.counter.wants_idle_baseline for each in self._selection.chosen):
             await asyncio.sleep(_IDLE_STRETCH_S)
-        self._launched_ns = self._elapsed_ns()
+        self._launched_ns = self.elapsed_ns()
         self._outbox.note({"type": "launched", "time_ns": self._launched_ns})
         if self._life.program is not None:
             await self._life.program.release()
         self._collectors.launch()
 
-    def _send_summary(self) -> None:
-        attributes = {"uname": " ".join([*os.uname(), "GNU/Linux"]), "PAGESIZE": str(mmap.PAGESIZE), "nosync": ""}
-        attributes |= {**self._run.summary, AGENT_ATTRIBUTE: VERSION}
-        self._run.origin_ns = now_ns()
-        summary = {
-            "realtime": time.time_ns(),
-            "boottime": time.clock_gettime_ns(time.CLOCK_BOOTTIME),
-            "monotonic_raw": self._run.origin_ns,
-            "monotonic": time.monotonic_ns(),
-            "attributes": [list(map(os.fsencode, pair)) for pair in attributes.items()],
-        }
-        self._summary_frames.append(build_frame(Frame.SUMMARY, [(Summary.SUMMARY, summary)]))
-        for cluster in self._inventory.clusters:
-            for cpu in cluster.cpus if cluster.cpuid != documents.UNKNOWN_CPUID else ():
-                core = {"cpu": cpu, "cpuid": cluster.cpuid, "name": core_name(cluster).encode()}
-                self._summary_frames.append(build_frame(Frame.SUMMARY, [(Summary.CORE_NAME, core)]))
-        for frame in self._summary_frames:
-            self._outbox.send(frame)
+    def _introduce(self, recipient: Recipient) -> None:
+        for frame in summary_frames(self._run.origin_ns, self._run.summary, self._inventory.clusters):
+            recipient.send(frame)
 
     async def _until_stopped(self) -> None:
         def tick() -> None:
@@ -306,12 +302,9 @@ class Capture:
             watcher.cancel()
             await asyncio.wait([watcher])
 
-    def _elapsed_ns(self) -> int:
-        return now_ns() - self._run.origin_ns
-
     def _time_left_s(self) -> float | None:
         limit_s = self._session.duration_s
-        return limit_s - (self._elapsed_ns() - self._launched_ns) / 1e9 if limit_s else None
+        return limit_s - (self.elapsed_ns() - self._launched_ns) / 1e9 if limit_s else None
 
     def _flush(self) -> None:
         self._collectors.flush()
@@ -342,7 +335,7 @@ class Capture:
                 await self._poller.stop()
             self._run.end_ns = now_ns()
             with self._catching():
-                if self._is_flowing:
+                if self.has_begun:
                     self._note_usage(is_exact=True)
             with self._catching():
                 await self._collectors.stop()

@@ -33,10 +33,11 @@ class Parting(enum.Enum):
 
 
 class Life:
-    def __init__(self, run: Run, session: Session, note_early_end: Callable[[str], None]) -> None:
+    def __init__(self, run: Run, session: Session, note_early_end: Callable[[str], None], serves_clients: bool) -> None:
         self.program: Program | None = None
         self.parting = Parting.END
         self._run = run
+        self._serves_clients = serves_clients
         self._stops_on_exit = session.stop_on_exit is not False
         self._has_time_limit = bool(session.duration_s)
         self._note_early_end = note_early_end
@@ -122,8 +123,7 @@ class Life:
         """It may be saving its work, which a SIGTERM would spoil. Only an agent without clients can wait for long."""
         self._is_patient = True
         try:
-            serves_clients = self._run.may_be_joined
-            if not await self._has_answered(program, _ANSWER_S) and not serves_clients:
+            if not await self._has_answered(program, _ANSWER_S) and not self._serves_clients:
                 log.warning("the capture has stopped, and %s still runs. Another Ctrl-C ends it", program.name)
                 await self._has_answered(program, math.inf)
         finally:

@@ -21,8 +21,8 @@ _MOST_HELD = 128
 
 class Namer:
     def __init__(self, capture: Capture, settings: Settings, session: Session) -> None:
-        """To be made before the capture begins."""
-        self._mapped_files = capture.mapped_files
+        """It knows the files that are mapped, or described for a recap, from now on."""
+        self.files = capture.mapped_files
         self._roots = settings.container_roots
         self._files_seen = 0
         self._jit_processes: dict[int, JitProcess] = {}
@@ -35,9 +35,9 @@ class Namer:
 
     def look(self) -> None:
         """To be called for each batch of data, so that processes are seen while they live."""
-        if len(self._mapped_files) == self._files_seen:
+        if len(self.files) == self._files_seen:
             return
-        for file, (pid, _) in list(itertools.islice(self._mapped_files.items(), self._files_seen, None)):
+        for file, (pid, _) in list(itertools.islice(self.files.items(), self._files_seen, None)):
             self._files_seen += 1
             if file.path == JIT_PATH:
                 self._jit_processes[file.pid] = self._look_at_generator(file.pid)
@@ -70,8 +70,8 @@ class Namer:
 
         self.look()
         jobs = [
-            Job(file, offsets, *self._mapped_files[file], self._deleted_files.get(file, ()))
+            Job(file, offsets, *self.files[file], self._deleted_files.get(file, ()))
             for file, offsets in wanted.items()
-            if file in self._mapped_files
+            if file in self.files
         ]
         return await find_names(Request(jobs, self._roots, self._jit_processes))

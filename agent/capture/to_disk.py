@@ -5,8 +5,10 @@ import contextlib
 import logging
 import shlex
 import time
+from collections.abc import Sequence
 
 from pyagent.agent.capture.capture import Capture, captured_xml
+from pyagent.agent.capture.inventory import Selection
 from pyagent.agent.capture.naming import Namer
 from pyagent.agent.capture.scribe import Scribe
 from pyagent.agent.process import Inherited
@@ -31,11 +33,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     if not options.no_symbols:
         capture.track_mapped_files()
     on_ending_signal(inherited, capture.interrupt, capture.hurry)
-    documents = {
-        CAPTURED: stamp_captured(captured_xml(options, session, inventory, selection), int(time.time()), local=True),
-        COUNTERS: inventory.counters_xml(options.is_system_wide),
-        EVENTS: inventory.events_xml(),
-    }
+    documents = folder_documents(settings, selection)
     with claimed(name) as path, contextlib.closing(CaptureWriter(path, documents)) as writer:
 
         def end_for_trouble() -> None:
@@ -53,8 +51,21 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
             async with Scribe(writer, end_for_trouble) as scribe:
                 await capture.run(write)
             writer.write(kept_log.messages())
-        if capture.mapped_files:
-            await _add_names(writer, namer)
+        await add_names(writer, [namer])
+    tell_where_it_is(writer)
+
+
+def folder_documents(settings: Settings, selection: Selection) -> dict[str, bytes]:
+    options, inventory = settings.options, settings.first_inventory
+    captured = captured_xml(options, settings.session, inventory, selection)
+    return {
+        CAPTURED: stamp_captured(captured, int(time.time()), local=True),
+        COUNTERS: inventory.counters_xml(options.is_system_wide),
+        EVENTS: inventory.events_xml(),
+    }
+
+
+def tell_where_it_is(writer: CaptureWriter) -> None:
     saved = f"saved. Next: pyagent report {shlex.quote(writer.path)}"
     if writer.ended_early:
         saved = f"the capture ended early: {writer.ended_early}. The part before that is {saved}"
@@ -63,13 +74,17 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
     log.info("%s", saved)
 
 
-async def _add_names(writer: CaptureWriter, namer: Namer) -> None:
+async def add_names(writer: CaptureWriter, namers: Sequence[Namer]) -> None:
+    """Each file is looked up by the first namer that knows it."""
+    if not any(namer.files for namer in namers):
+        return
     from pyagent.apc.folder.survey import survey
     from pyagent.terminal.progress import showing_progress
 
     with showing_progress():
         wanted, _ = await asyncio.to_thread(survey, writer.path, with_losses=False)
     try:
-        writer.note(await namer.names(wanted))
+        for namer in namers:
+            writer.note(await namer.names({file: wanted.pop(file) for file in list(wanted) if file in namer.files}))
     except Failure as error:
         log.warning("%s", error)

@@ -1,6 +1,6 @@
 """Counters as curves over time: one for each core, with growth as a rate."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,8 +54,9 @@ class Curves:
         self._last_ns: dict[tuple[int, int | None], int] = {}
         self._stretchers: dict[tuple[int, int | None], Stretcher] = {}
 
-    def of(self, capture: Capture) -> Iterator[Curve]:
-        for key, block in capture.values_around():
+    def of(self, capture: Capture, keys: Collection[int] | None = None) -> Iterator[Curve]:
+        """Of these counters, or else of all."""
+        for key, block in capture.values_around(keys):
             counter = capture.counters[key]
             is_sent_on_change = key in capture.facts.on_change_keys and not counter.is_power
             holds = not counter.is_growth and (counter.is_from_program or is_sent_on_change)

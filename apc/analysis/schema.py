@@ -236,6 +236,7 @@ class Summary(_WhenAskedFor):
     part: Part | None
     complete: bool
     ended_early: str | None
+    start_unix_s: float | None
     joined_after_s: float | None
     app_exit: int | None
     app_ended_by_agent: bool | None

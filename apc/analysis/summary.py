@@ -55,6 +55,7 @@ def summarise(
         "part": part,
         "complete": capture.contents.is_complete,
         "ended_early": journal.ended_early,
+        "start_unix_s": facts.start_unix_ns / 1e9 or None,
         "joined_after_s": journal.joined_ns / 1e9 or None,
         "app_exit": None if journal.app_exit is None else journal.app_exit["status"],
         "app_ended_by_agent": None if journal.app_exit is None else journal.app_exit["ended_by_agent"],

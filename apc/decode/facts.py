@@ -31,9 +31,13 @@ class Network(NamedTuple):
     asked_for: str | None = None  # the backend that the program wanted first, whether or not it got it
 
     @property
+    def label(self) -> str:
+        name = self.name or "Network" + f" {self.number}" * (self.number > 1)
+        return f"{name} ({self.phase})" if self.phase else name
+
+    @property
     def title(self) -> str:
-        label = self.name or "Network" + f" {self.number}" * (self.number > 1)
-        return f"{label}{f' ({self.phase})' if self.phase else ''} of {self.process} ({self.pid})"
+        return f"{self.label} of {self.process} ({self.pid})"
 
 
 class OpenCall(NamedTuple):

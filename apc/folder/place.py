@@ -17,20 +17,41 @@ if sys.platform == "win32":
 _ENDING_NOTES = (b'"end"', b'"ended_early"', b'"app_exit"')
 
 
+def folder_for(name: str) -> str:
+    """For `-o NAME`."""
+    path = os.path.normpath(name)
+    return path if path.lower().endswith(".apc") else f"{path}.apc"
+
+
+def check_place(path: str) -> None:
+    """Fails if it is plain, without writing anything, that no capture can go there."""
+    with explaining(path):
+        os.listdir(folder := os.path.dirname(path) or os.curdir)
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise Failure(f"cannot write {path}: its folder is read-only for this user")
+        _capture_to_delete(path)
+
+
+@contextlib.contextmanager
+def explaining(path: str) -> Iterator[None]:
+    """Turns a failure to write that capture into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {explain(error)}") from None
+
+
 @contextlib.contextmanager
 def claimed(name: str) -> Iterator[str]:
     """The folder for `-o NAME`, if a capture may go there. No other process can claim it during the block."""
-    path = os.path.normpath(name)
-    path += "" if path.lower().endswith(".apc") else ".apc"
+    path = folder_for(name)
     lock_path = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.lock")
     with contextlib.ExitStack() as stack:
-        try:
+        with explaining(path):
             if (lock := _lock(lock_path)) is None:
                 raise Failure(f"another pyagent is writing {path}; wait for it to end, or give another name after -o")
             stack.callback(_unlock, lock, lock_path)
             _capture_to_delete(path)
-        except OSError as error:
-            raise Failure(f"cannot write {path}: {explain(error)}") from None
         yield path
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pyagent.apc.folder import DATA, JOURNAL, LENGTH_BYTES, LOG
-from pyagent.apc.folder.place import is_still_at, make_way, remove_capture
+from pyagent.apc.folder.place import explaining, is_still_at, make_way, remove_capture
 from pyagent.apc.folder.private import give_to_sudo_user, open_private
 from pyagent.apc.folder.room import MOST_SPARE_BYTES, Room
 from pyagent.terminal.units import in_units
@@ -62,7 +62,7 @@ class CaptureWriter:
             free = in_units(self._room.free_bytes, "B")
             raise Failure(f"cannot write {path}: its disk has only {free} free; make room, or give another -o")
         try:
-            with self._explaining():
+            with explaining(self.path):
                 os.mkdir(self._folder, 0o700)
                 for name, document in {**documents, DATA: b""}.items():
                     self._append(name, document)
@@ -99,7 +99,7 @@ class CaptureWriter:
         elif len(line) > self._room.above(self._room.spare_bytes * _KEPT_FROM_NAMES, len(line)):
             raise Failure(f"there is no room for function names in {self.path}")
         else:
-            with self._explaining():
+            with explaining(self.path):
                 self._append_notes([line])
 
     @contextlib.contextmanager
@@ -109,7 +109,7 @@ class CaptureWriter:
             yield
             if self._folder != self.path:
                 raise Failure("the capture was stopped before it began, so nothing was saved")
-            with self._explaining():
+            with explaining(self.path):
                 is_in_place = is_still_at(os.path.join(self.path, DATA), os.fstat(self._file(DATA).fileno()))
                 self._files.pop(DATA).close()  # a network file system may report a failed write only now
                 self._append_closing_notes()
@@ -201,7 +201,7 @@ class CaptureWriter:
     def _take_place(self) -> None:
         if not self.data_bytes:
             raise Failure(f"{self.trouble}, so nothing was saved")
-        with self._explaining():
+        with explaining(self.path):
             make_way(self.path)
             self._close_files()  # Windows renames no folder that has open files
             os.rename(self._folder, self.path)
@@ -224,10 +224,3 @@ class CaptureWriter:
         while self._files:
             with contextlib.suppress(OSError):
                 self._files.popitem()[1].close()
-
-    @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Failure(f"cannot write {self.path}: {explain(error)}") from None

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import importlib
+import itertools
 import mmap
 import os
 from collections.abc import Collection, Coroutine, Iterable, Sequence
@@ -54,6 +55,7 @@ class PerfCollector(Collector):
         self._kallsyms: list[bytes] = []  # read early, as that is slow
         self._keys: dict[tuple[int, int], list[tuple[int, int]]] = {}  # perf ids with their keys, by thread and CPU
         self._tasks: set[asyncio.Task[None]] = set()
+        self._describing = asyncio.Lock()
         self._stack = contextlib.AsyncExitStack()
         self._drain: Drain | None = None
         self._unwinder: Unwinder | None = None
@@ -122,9 +124,13 @@ class PerfCollector(Collector):
         for ring in self._rings.values():
             ring.copy_bytes = copied_bytes
 
+    @property
+    def _wants_kallsyms(self) -> bool:
+        return not (self._run.sampling.exclude_kernel or self._access.no_kernel)
+
     def _read_kallsyms(self) -> list[bytes]:
-        is_wanted = not (self._run.sampling.exclude_kernel or self._access.no_kernel)
-        return [attrs_frame((Attrs.KALLSYMS, text))] if is_wanted and (text := read_bytes("/proc/kallsyms")) else []
+        text = self._wants_kallsyms and read_bytes("/proc/kallsyms")
+        return [attrs_frame((Attrs.KALLSYMS, text))] if text else []
 
     def _fill_summary(self) -> None:
         facts = {
@@ -234,8 +240,10 @@ class PerfCollector(Collector):
         run = self._run
         if self._events is None:
             return
-        while self._kallsyms:
-            run.output.send(self._kallsyms.pop())
+        for frame in self._kallsyms:
+            run.output.send(frame)
+        if run.described is None:
+            self._kallsyms = []
         self._send_keys_and_cpus(run.output)
         self._drain = Drain(run, list(self._rings.values()), self._unwinder)
         self._stack.push_async_callback(self._drain.finish)
@@ -259,8 +267,8 @@ class PerfCollector(Collector):
 
     def recap(self, recipient: Recipient) -> None:
         async def describe() -> None:
-            await self._describe(recipient)
-            for frame in await asyncio.to_thread(self._read_kallsyms):
+            await self._describe(recipient, self._run.described)
+            for frame in self._kallsyms or await self._kallsyms_now():
                 recipient.send(frame)
 
         if self._drain is not None:
@@ -271,13 +279,25 @@ class PerfCollector(Collector):
             if self._waits is not None:
                 self._waits.recap(recipient)
 
+    async def _kallsyms_now(self) -> list[bytes]:
+        return await asyncio.to_thread(self._read_kallsyms) if self._wants_kallsyms else []
+
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _describe(self, recipient: Recipient) -> None:
-        pids = all_pids() if self._run.sampling.system_wide else self._family.members()
-        for frame in await asyncio.to_thread(processes.describe_processes, pids, self._run):
+    async def _describe(self, recipient: Recipient, known: dict[int, list[bytes]] | None = None) -> None:
+        """What is read enters `known` beforehand, so that a change during the reading takes it out again."""
+        known = {} if known is None else known
+        async with self._describing:
+            pids = all_pids() if self._run.sampling.system_wide else self._family.members()
+            for pid in known.keys() - pids:
+                del known[pid]
+            unknown = {pid: known.setdefault(pid, []) for pid in pids if pid not in known}
+            descriptions = list(known.values())
+            if unknown:
+                await asyncio.to_thread(processes.describe_processes, unknown, self._run)
+        for frame in itertools.chain.from_iterable(descriptions):
             recipient.send(frame)
 
     async def _poll_for_threads(self) -> None:

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _EASY_ROUND_BYTES, _EXCESS_WORTH_NUMPY_BYTES = 160 << 10, 832 << 10
 _MAX_WAITING_BYTES = 32 << 20
 _ALWAYS_FITS_WORDS = (MAX_PERF_DATA_BYTES - 16) // MAX_PACKED_BYTES - perf.MAX_RECORD_BYTES // 8
-_MMAP2_HEADER = bytes([perf.Record.MMAP2, 0, 0, 0, perf.MISC_USER])
 
 _Pieces = Sequence[bytes | memoryview]
 _Round = dict[int, bytes]  # the records that were taken together, by CPU
@@ -117,8 +116,11 @@ class Drain:
             lost = sum(perf.LOST.unpack_from(record)[0] for record in perf.records_of_type(records, perf.Record.LOST))
             self._run.output.count_lost("perf_records", lost)
             self._run.family.note_lost_births()
+        if described := self._run.described:
+            for pid in list(described) if may_have_lost else perf.changed_processes(records):
+                described.pop(pid, None)
         # Backwards, Python searches for the first byte, which is rare, and is four times as fast.
-        if (mapped := self._run.mapped_files) is not None and records.rfind(_MMAP2_HEADER) >= 0:
+        if (mapped := self._run.mapped_files) is not None and records.rfind(perf.MMAP2_HEADER) >= 0:
             for pid, mapping in map(parse_mmap2, perf.records_of_type(records, perf.Record.MMAP2)):
                 mapped.setdefault(mapping.file, (pid, time.time_ns()))
 

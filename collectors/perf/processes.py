@@ -4,7 +4,7 @@ import contextlib
 import os
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pyagent.collectors.base import Run
 from pyagent.linux.files import list_folder, read_bytes
@@ -19,9 +19,9 @@ def threads_of(pids: Iterable[int]) -> set[int]:
     return {int(tid) for pid in pids for tid in list_folder(f"/proc/{pid}/task")}
 
 
-def describe_processes(pids: Iterable[int], run: Run) -> list[bytes]:
-    frames = []
-    for pid in pids:
+def describe_processes(frames_by_pid: Mapping[int, list[bytes]], run: Run) -> None:
+    """Fills in those lists."""
+    for pid, frames in frames_by_pid.items():
         folder, image = folder_of(pid), b""
         with contextlib.suppress(OSError):
             image = os.readlink(os.fsencode(f"{folder}/exe"))
@@ -34,7 +34,6 @@ def describe_processes(pids: Iterable[int], run: Run) -> list[bytes]:
         for tid in sorted(threads_of([pid])):
             name = read_bytes(f"/proc/{pid}/task/{tid}/comm").removesuffix(b"\n")
             frames.append(attrs_frame((Attrs.COMM, {"pid": pid, "tid": tid, "image": image, "name": name})))
-    return frames
 
 
 def kernel_build_id() -> bytes:

@@ -144,7 +144,7 @@ def test_so_is_a_daemon_that_is_born_while_the_agent_looks_for_them():
     async def parting():
         run = mock.Mock(pids=[])
         run.family.living.side_effect = lambda: [(0, os.getpid())] * (run.family.living.call_count > 1)
-        life = Life(run, mock.Mock(), mock.Mock())
+        life = Life(run, mock.Mock(), mock.Mock(), serves_clients=False)
         await life.until_targets_end(mock.Mock())
         return life.parting
 

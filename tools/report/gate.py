@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pyagent.apc.analysis.schema import Summary
+from pyagent.terminal.units import WRITTEN_UNITS
 from pyagent.tools.report import quantities
 from pyagent.tools.report.doubts import doubt_about_figure, doubts_about_run
 from pyagent.tools.report.noise import pairs_beyond_chance
@@ -28,6 +29,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne,
 }
 _ONE_OF = {"networks": "network", "regions": "region", "markers": "marker", "accelerators": "accelerator load"}
+_UNITS = {unit for _, unit in WRITTEN_UNITS.values()}
 _POWER_OF_THE_RIGHT: dict[type, int] = {ast.Mult: 1, ast.Div: -1}
 
 
@@ -71,7 +73,7 @@ class Condition:
         match node:
             case ast.Constant(value=int() | float() | str() as constant):
                 return Quantity(constant)
-            case ast.Call(func=ast.Name(id="s" | "J" | "W" | "B" as unit), args=[ast.Constant(value=float(number))]):
+            case ast.Call(func=ast.Name(id=unit), args=[ast.Constant(value=float(number))]) if unit in _UNITS:
                 return Quantity(number, quantities.powers_of(unit), is_written=True)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return (positive := self._quantity(operand))._replace(value=-positive.value)

@@ -6,15 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyagent.apc.analysis.schema import Summary
+from pyagent.terminal.units import NUMBER, WRITTEN_UNITS
 from pyagent.wire.errors import Failure
 
-_PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9}  # the micro sign, and the Greek letter
-_BYTES = {"kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_WRITTEN = {(prefix + unit).lower(): (scale, unit) for prefix, scale in _PREFIXES.items() for unit in "sJW"} | {
-    name: (scale, "B") for name, scale in _BYTES.items()
-}
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
-_QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])({_NUMBER}) ?({"|".join(_WRITTEN)})\b""", re.IGNORECASE)
+_QUANTITY = re.compile(rf"""("[^"]*"|'[^']*')|(?<![\w.])({NUMBER}) ?({"|".join(WRITTEN_UNITS)})\b""", re.I)
 _DERIVED: dict[str, dict[str, int]] = {"": {}, "W": {"J": 1, "s": -1}, "Hz": {"s": -1}}
 _BY_ENDING = {"_per_s": "Hz", "_s": "s", "_j": "J", "_w": "W", "_hz": "Hz", "_bytes": "B", "_percent": "%"}
 _IN_THE_COUNTERS_UNIT = ("min", "mean", "max", "total")
@@ -34,7 +29,7 @@ def with_units_as_calls(text: str) -> str:
     def as_call(found: re.Match[str]) -> str:
         if found[1]:
             return found[1]
-        scale, unit = _WRITTEN[found[3].lower()]
+        scale, unit = WRITTEN_UNITS[found[3].lower()]
         return f"{unit}({float(found[2]) * scale!r})"
 
     return _QUANTITY.sub(as_call, text)

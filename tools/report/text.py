@@ -1,5 +1,6 @@
 """A capture's summary, as tables for a terminal."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 from pyagent.apc.analysis.schema import Counter, Statistics, Summary
@@ -65,7 +66,8 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
         if whose:
             yield "", "Counters are those of the whole capture, except those that programs set."
     if summary["joined_after_s"]:
-        yield "Joined", f"after it had run for {in_units(summary['joined_after_s'], 's')}; times count from then"
+        date = _date(summary["start_unix_s"])
+        yield "Joined", f"after it had run for {in_units(summary['joined_after_s'], 's')}{date}; times count from then"
     if summary["app_exit"] is not None:
         yield "Program", describe_exit(summary["app_exit"], bool(summary["app_ended_by_agent"]))
     elif not summary["system_wide"]:
@@ -102,6 +104,10 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
         yield from (("Baseline", each) for each in (*troubles, *doubts_about_run(baseline, "its")))
     for warning in summary["warnings"]:
         yield "Note", warning
+
+
+def _date(unix_s: float | None) -> str:
+    return time.strftime(", on %Y-%m-%d at %H:%M:%S %Z", time.localtime(unix_s)) if unix_s and unix_s > 0 else ""
 
 
 def _meaning(counter: Counter) -> str:

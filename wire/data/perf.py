@@ -186,6 +186,8 @@ MMAP2 = struct.Struct("<4xH2xi4xQQQ24s8x")  # misc, process, start, length, offs
 
 _TIMED_FORK = struct.Struct("<8xiii4xQ32x")  # process, its parent, thread, time; with the trailer that pyagent asks for
 _FORK_HEADER = struct.pack("<IHH", Record.FORK, 0, _TIMED_FORK.size)
+_RENAME_HEADERS = [struct.pack("<IHH", Record.COMM, 0, COMM.size + name + 32) for name in (8, 16)]  # with that trailer
+MMAP2_HEADER = bytes([Record.MMAP2, 0, 0, 0, MISC_USER])  # its first bytes
 
 
 def name_in(record: bytes, at: int) -> bytes:
@@ -213,16 +215,26 @@ def records_of_type(raw: bytes, wanted: Record) -> Iterator[bytes]:
 
 
 def new_processes(raw: bytes) -> Iterator[tuple[int, int, int]]:
-    """The time, pid and parent in each FORK record that is not of a thread, last first.
-
-    It searches for their headers, which is many times faster than walking every record.
-    """
-    at = len(raw)
-    while (at := raw.rfind(_FORK_HEADER, 0, at)) >= 0:
-        if at % 8 == 0 and at + _TIMED_FORK.size <= len(raw):
+    """The time, pid and parent in each FORK record that is not of a thread, last first."""
+    for at in _places_of(_FORK_HEADER, raw):
+        if at + _TIMED_FORK.size <= len(raw):
             pid, parent, tid, time_ns = _TIMED_FORK.unpack_from(raw, at)
             if pid == tid > 0:
                 yield time_ns, pid, parent
+
+
+def changed_processes(raw: bytes) -> Iterator[int]:
+    """Those that were born, mapped code, or got or renamed a thread. Now and then it gives a number that is none."""
+    for header in (_FORK_HEADER, MMAP2_HEADER, *_RENAME_HEADERS):
+        yield from (int.from_bytes(raw[at + 8 : at + 12], "little") for at in _places_of(header, raw))
+
+
+def _places_of(header: bytes, raw: bytes) -> Iterator[int]:
+    """Last first. To search for a header is many times faster than to walk every record."""
+    at = len(raw)
+    while (at := raw.rfind(header, 0, at)) >= 0:
+        if at % 8 == 0:
+            yield at
 
 
 class Field(NamedTuple):
