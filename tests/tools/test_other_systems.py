@@ -21,7 +21,10 @@ def elsewhere(*arguments, before=(), status=0):
 
 @pytest.mark.parametrize("source", [DATA / "gatord/app.apc", DATA / "format-1.apc"])
 def test_report_and_export(source):
-    assert json.loads(elsewhere("report", source, "--json", "--html", "x.html", "--symbols", DATA)) == report(source)
+    """Only Linux reads debug data, and its C library may be the very one that the capture ran on."""
+    of_debug_data = dict.fromkeys(("lines", "inlined_functions", "switch_functions", "off_cpu"))
+    summary = json.loads(elsewhere("report", source, "--json", "--html", "x.html", "--symbols", DATA))
+    assert summary | of_debug_data == report(source) | of_debug_data
     assert Path("x.html").stat().st_size > 50_000
     for kind in ("perfetto", "csv", "folded"):
         elsewhere("export", source, "--format", kind, "-o", kind)
