@@ -8,9 +8,8 @@ import time
 from pathlib import Path
 
 import psutil
-from harness import PYAGENT, cpu_ns, run
+from harness import LIVE_S, PYAGENT, cpu_ns, run
 
-SOAK_S = int(os.environ.get("LIVE_S", "3600"))
 _COST_S = 60
 _FLIGHT = "--last", 10, "--save-when", "request > 2s"
 
@@ -78,14 +77,13 @@ def flight_soak(profiler: str) -> dict[str, float]:
 
     def watch(agent: psutil.Process) -> None:
         began = time.monotonic()
-        for at_s in (SOAK_S * part / 6 - 40 * (part == 6) for part in range(1, 7)):
+        for at_s in (LIVE_S * part / 6 - 40 * (part == 6) for part in range(1, 7)):
             time.sleep(began + at_s - time.monotonic())
             figures[f"flight, at {at_s / 60:.0f} min: memory (MB)"] = agent.memory_info().rss / 1e6
             figures[f"flight, at {at_s / 60:.0f} min: descriptors"] = agent.num_fds()
-            print(figures, file=sys.stderr)
         figures["flight: files before the trigger"] = len(os.listdir("flight"))
 
-    _capture(_FLIGHT, SOAK_S, spike_at=SOAK_S - 30, has_churn=True, meanwhile=watch)
+    _capture(_FLIGHT, LIVE_S, spike_at=LIVE_S - 30, has_churn=True, meanwhile=watch)
     assert sorted(os.listdir("flight")) == ["x-1.apc", "x.apc"]
     summary = json.loads(run([PYAGENT, "report", "flight/x-1.apc", "--json"]).output)
     assert "spike" in {each["name"] for each in summary["python_functions"]}

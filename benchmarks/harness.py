@@ -19,6 +19,7 @@ import psutil
 
 PYAGENT = str(Path(sys.executable).with_name("pyagent"))
 LIMIT_S = 600
+LIVE_S = float(os.environ.get("LIVE_S", 600))  # of the benchmarks that look for growth
 # A process starts with its parent's peak of memory, so a small one stands between.
 MEASURE = """import os, sys
 _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)

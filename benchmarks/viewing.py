@@ -14,10 +14,9 @@ import boards
 import psutil
 from browser import Page, chromium
 from captures import meter_counters, write_capture
-from harness import PYAGENT, run, serving
+from harness import LIVE_S, PYAGENT, run, serving
 
 SENSOR = "board/sys/class/hwmon/hwmon0/power1_input"
-LIVE_S = float(os.environ.get("LIVE_S", 600))
 # Two frames later the new value has been painted.
 WHEN_SHOWN = """text => new Promise(resolve => {
     const look = () => document.getElementById("groups").textContent.includes(text)
