@@ -2,6 +2,7 @@
 
 import collections
 import os
+import random
 import threading
 import time
 from typing import TYPE_CHECKING
@@ -99,12 +100,14 @@ class Sampler:
             self._close_all_but(0)
 
     def _tick_while_wanted(self) -> None:
+        """Each tick is moved by a random number of perf's periods, or it would keep step with the GIL's turns."""
         due_ns, period_ns = now_ns(), self._period_ns
+        most_moved = (period_ns // self._timer_ns - 1) // 2
         while self._is_ticking:
             shift_ns, woken_ns = 0, now_ns()
             for thread in self._cpus.threads(due_ns, self._scout.suspects):
                 shift_ns = self._sample(woken_ns, *thread) or shift_ns
-            due_ns += period_ns + shift_ns
+            due_ns += period_ns + shift_ns + random.randint(-most_moved, most_moved) * self._timer_ns
             if (delay_ns := due_ns - (now := now_ns())) < period_ns // 4:  # it is late, or slow
                 due_ns = now + (delay_ns := period_ns // 2 + delay_ns % (period_ns // 2))
             time.sleep(delay_ns / 1e9)

@@ -106,12 +106,6 @@ def three_to_one(seconds):
     in_threads((heavy, seconds * 0.75), (light, seconds * 0.25))
 
 
-def three_to_one_in_long_turns(seconds):
-    """With the usual 5 ms, two threads' turns can keep step with the samples."""
-    sys.setswitchinterval(0.05)
-    three_to_one(seconds)
-
-
 def in_turns(seconds):
     """Each turn is far shorter than the time between two Python samples."""
     end = time.thread_time() + seconds

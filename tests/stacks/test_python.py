@@ -99,7 +99,7 @@ def test_programs_that_end_before_the_first_flush_are_sampled():
 
 def test_threads_that_share_the_gil_count_by_their_cpu_time():
     """By the wall clock it would be 2 to 1, or 2 to 1 to 2 with the sleeper. Only the shared half is left to chance."""
-    counts = totals(capture(*QUICK, "--app", sys.executable, WORK, "three_to_one_in_long_turns", 4))
+    counts = totals(capture(*QUICK, "--app", sys.executable, WORK, "three_to_one", 4))
     assert counts["heavy"] / (counts["heavy"] + counts["light"]) == pytest.approx(0.75, abs=0.11)
     assert 100 < counts["spin"] < 600 and counts.get("sleeper", 0) <= 2
 
