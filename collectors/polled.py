@@ -11,6 +11,8 @@ from pyagent.collectors.base import Chosen, Collector, Offer, Pace, Readings, Ru
 from pyagent.collectors.polling.files import KERNEL_FOLDERS, FileReader, Reader, why_unreadable
 from pyagent.wire.catalogue import Counter
 
+_MOST_REMEMBERED = 1 << 14
+
 
 class Polled(NamedTuple):
     """What is listed, and how the poller gets it."""
@@ -70,13 +72,23 @@ class PolledCollector(Collector):
                     run.output.warn(warning)
 
 
+class LatestValues(dict[Hashable, int]):
+    """Of things that come and go, such as a container's interface. Those that were set longest ago are forgotten."""
+
+    def set(self, what: Hashable, value: int) -> None:
+        self.pop(what, None)
+        self[what] = value
+        if len(self) > _MOST_REMEMBERED:
+            del self[next(iter(self))]
+
+
 class Growth:
     """Turns running totals into growth since the last reading: 0 at the first, and from 0 again after a reset."""
 
     def __init__(self) -> None:
-        self._totals: dict[Hashable, int] = {}
+        self._totals = LatestValues()
 
     def __call__(self, what: Hashable, total: int) -> int:
         previous = self._totals.get(what, total)
-        self._totals[what] = total
+        self._totals.set(what, total)
         return total - previous if total >= previous else total

@@ -15,7 +15,7 @@ from pyagent.agent.metrics.armnn import InferenceTimer
 from pyagent.agent.metrics.histograms import Histograms, Labels
 from pyagent.agent.metrics.losses import Losses
 from pyagent.collectors.base import Run
-from pyagent.collectors.programs.offers import MAX_PROCESSES, SheetHub
+from pyagent.collectors.programs.offers import SheetHub
 from pyagent.collectors.programs.sheets import SheetQueue
 from pyagent.wire.programs.armnn import Metadata
 from pyagent.wire.programs.models import MOST_NETWORKS
@@ -80,11 +80,6 @@ class _Hub(SheetHub):
     def _tick(self) -> None:
         self._timer = self._loop.call_later(_READ_EVERY_S, self._tick) if self._writers else None
         self.flush()
-
-    def flush(self) -> None:
-        if len(self._failed_pids) > MAX_PROCESSES:  # a capture forgets them at its end, which never comes here
-            self._failed_pids.clear()
-        super().flush()
 
 
 class _Process(SheetQueue):

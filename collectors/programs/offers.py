@@ -167,6 +167,8 @@ class SheetHub:
                 f"no annotations from process {peer.pid}, which cannot tell that the agent is root's or its own user's;"
                 " run the agent as that user, or give the program's container a network of its own"
             )
+        if len(self._failed_pids) >= MAX_PROCESSES:
+            self._failed_pids.clear()
         self._failed_pids.add(peer.pid)
         run.output.count_lost("annotation_streams_cut", 1)
 

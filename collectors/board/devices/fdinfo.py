@@ -10,6 +10,7 @@ from pyagent.collectors.base import Gap, now_ns
 from pyagent.collectors.board.devices.device import Candidate, Device, driver_of, pci_slot_of
 from pyagent.collectors.board.kinds import CLIENTS_TIME
 from pyagent.collectors.board.sensor import Sensor
+from pyagent.collectors.polled import LatestValues
 from pyagent.linux.files import list_folder, read_text
 from pyagent.linux.processes import all_pids, cpu_ns_of
 
@@ -132,7 +133,7 @@ class _Totals:
     """Running nanoseconds by figure. They keep the time of clients that have closed."""
 
     def __init__(self) -> None:
-        self._highest: dict[tuple[str | None, str], int] = {}
+        self._highest = LatestValues()
         self._totals: dict[str, float] = collections.defaultdict(float)
         self._previous_ns: int | None = None
 
@@ -165,5 +166,5 @@ class _Totals:
         """A value may step back for a while. A client that appears during the capture began at 0."""
         place, value = (client.get("drm-client-id"), key), int(client.get(key, 0))
         highest = self._highest.get(place, value if self._previous_ns is None else 0)
-        self._highest[place] = max(value, highest)
+        self._highest.set(place, max(value, highest))
         return max(value - highest, 0)
