@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import gc
+import signal
 from collections.abc import Callable, Sequence
 
 import uvloop
@@ -28,6 +29,8 @@ def main(arguments: Sequence[str]) -> None:
         print_listings(options, Settings(options, None, []).first_inventory)
         return
     inherited = process.take_over()
+    if options.last:
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until there is something to save
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     loop.run_until_complete(_run(options, inherited))

@@ -63,7 +63,7 @@ class Capture:
         self._error: Failure | None = None  # the first of our own, which `run` raises in the end
         self._sink_has_failed = False
         self._launched_ns = 0
-        self.has_begun = False
+        self.has_begun = self.has_stopped = False
         self._last_usage: Usage | None = None
         self._outbox = Outbox()
         self._poller = Poller(self._outbox, options.poll_rate)
@@ -163,7 +163,8 @@ class Capture:
         if not self.is_ending:
             self._note_usage(is_exact=True)
         for _ in range(2):  # a full outbox leaves records in the rings
-            self._flush()
+            if not self.has_stopped:
+                self._flush()
             for batch in self._outbox.take_all():
                 write(batch)
         return self.elapsed_ns()
@@ -341,6 +342,7 @@ class Capture:
                 await self._collectors.stop()
             self._outbox.note({"type": "stopped", "duration_ns": self._run.end_ns - self._run.origin_ns})
             self._outbox.flush()
+            self.has_stopped = True
             await self._life.part(self._time_left_s(), self._error)
             if self._life.parting is Parting.END and self._last_usage is not None:
                 self._pass_on_usage(self._usage.with_latest_peak(self._last_usage))

@@ -34,6 +34,7 @@ class Outbox:
         self._due: asyncio.Event | None = None
         self._closed = False
         self._warnings: list[Note] = []
+        self._early_end: list[Note] = []
         self._open_gaps: dict[str, Note] = {}
         self._held_gap_ends: dict[str, Note] = {}  # by counter, while there is no room for them
 
@@ -72,7 +73,11 @@ class Outbox:
                 return
         elif note["type"] == "stream":
             self.on_stream()
-        elif note["type"] == "warning" and len(self._warnings) < _MOST_WARNINGS_KEPT:
+        elif note["type"] == "ended_early":
+            self._early_end = self._early_end or [note]
+        elif note["type"] == "warning":
+            if len(self._warnings) == _MOST_WARNINGS_KEPT:  # the first tell of the machine, and the latest of today
+                del self._warnings[_MOST_WARNINGS_KEPT // 2]
             self._warnings.append(note)
         self._put(Message(Response.NOTE, notes.encode(note)), droppable=note["type"] in ("gap", "gap_end", "lost"))
 
@@ -81,7 +86,7 @@ class Outbox:
             self._put(Message(Response.NOTE, notes.encode(self._held_gap_ends.popitem()[1])), droppable=True)
 
     def recap(self, recipient: Recipient) -> None:
-        for note in (*self._warnings, *self._open_gaps.values()):
+        for note in (*self._warnings, *self._early_end, *self._open_gaps.values()):
             recipient.note(note)
 
     def warn(self, text: str) -> None:

@@ -9,6 +9,10 @@ from pyagent.wire.notes import Note
 from pyagent.wire.stream import Message, Response
 
 
+def _as_message(note: Note) -> Message:
+    return Message(Response.NOTE, notes.encode(note))
+
+
 class Segment:
     """Data from one moment on, and what a reader who begins at that moment has to be told first."""
 
@@ -23,15 +27,19 @@ class Segment:
         self.recap.append(Message(Response.DATA, frame))
 
     def note(self, note: Note) -> None:
-        self.recap.append(Message(Response.NOTE, notes.encode(note)))
+        self.recap.append(_as_message(note))
 
 
 class Stretch:
     """Segments that follow each other, as they are now. They make a capture."""
 
     def __init__(self, segments: list[Segment]) -> None:
+        self.start_ns = segments[0].start_ns
         self.batches = [list(segments[0].recap), *(batch for each in segments for batch in each.batches)]
         self.namers = list(dict.fromkeys(each.namer for each in reversed(segments)))
+
+    def note(self, note: Note) -> None:
+        self.batches.append([_as_message(note)])
 
     @property
     def size(self) -> int:

@@ -21,10 +21,8 @@ from pyagent.agent.settings import Settings
 from pyagent.agent.signals import on_ending_signal
 from pyagent.terminal.logs import KeptLog
 from pyagent.terminal.units import in_units
-from pyagent.wire import notes
-from pyagent.wire.errors import Failure
-from pyagent.wire.notes import Note
-from pyagent.wire.stream import Message, Response
+from pyagent.wire.errors import Failure, explain
+from pyagent.wire.stream import Message
 from pyagent.wire.xml.documents import Captured
 
 if TYPE_CHECKING:
@@ -91,7 +89,7 @@ class _Recorder:
         self._waiting: list[Trigger] = []  # for the next save
         self._refused: Trigger | None = None  # the first since the last save
         self._saving: asyncio.Task[None] | None = None
-        self._said: set[str] = set()
+        self._has_told_of_memory = False
 
     async def run(self) -> None:
         self._capture.set_live_rates([_FLUSH_MS])
@@ -121,62 +119,62 @@ class _Recorder:
             self._watcher.feed(messages)
 
     def _step(self) -> None:
+        """After the capture has stopped, the agent may wait long for the program, and still saves on request."""
         self._timer = self._loop.call_later(self._step_s, self._step)
-        if self._capture.is_ending or not self._capture.has_begun:
+        capture = self._capture
+        if not capture.has_begun or (capture.is_ending and not capture.has_stopped):
             return
-        newest, now_ns = self._memory.newest, self._capture.elapsed_ns()
+        newest, now_ns = self._memory.newest, capture.elapsed_ns()
         is_long = now_ns - newest.start_ns + self._step_s * 1e9 / 2 >= self._last_ns / _SEGMENTS
-        if is_long or newest.size > self._most_bytes / _SEGMENTS:
+        if (is_long or newest.size > self._most_bytes / _SEGMENTS) and not capture.has_stopped:
             self._begin_segment()
-        self._look_for_triggers(is_final=False)
-        if self._waiting and self._saving is None and now_ns >= self._waiting[0].time_ns + _AFTER_NS:
-            self._begin_save()
+        self._look_for_triggers()
+        if now_ns > _PATIENCE_NS:
+            self._complain(is_final=False)
+        if self._saving is None and any(map(self._is_due, self._waiting)):
+            self._saving = self._loop.create_task(self._save(*self._take_waiting()))
         self._forget(now_ns)
 
     def _begin_segment(self) -> None:
-        start_ns, namer = self._capture.hand_over(self._keep) or 0, self._memory.newest.namer
-        if start_ns - self._renewed_ns > max(_RENEWAL_NS, _SEGMENTS * self._last_ns):
-            self._renewed_ns, namer = start_ns, self._new_namer()
-            if self._watcher is not None:
-                self._look_for_triggers(is_final=False)
-                self._watcher.begin_again(self._memory.since(0).messages())
-        self._memory.begin(Segment(start_ns, namer))
-        self._capture.recap(self._memory.newest, start_ns)
+        start_ns = self._capture.hand_over(self._keep) or 0
+        if is_renewal := start_ns - self._renewed_ns > _RENEWAL_NS:
+            self._renewed_ns = start_ns
+        self._memory.begin(segment := Segment(start_ns, self._new_namer() if is_renewal else self._memory.newest.namer))
+        self._capture.recap(segment, start_ns)
+        if is_renewal and self._watcher is not None:
+            self._look_for_triggers()
+            self._watcher.begin_again(segment.recap)
 
     def _forget(self, now_ns: int) -> None:
-        needed_ns = min([now_ns - round(self._step_s * 1e9) - _LATE_NS, *(each.time_ns for each in self._waiting)])
-        self._memory.forget(needed_ns - self._last_ns)
-        if self._memory.shrink(self._most_bytes) and now_ns - self._memory.start_ns < self._last_ns:
-            self._warn_once(
+        earliest_unseen_ns = now_ns - round(self._step_s * 1e9) - _LATE_NS
+        self._memory.forget(min([earliest_unseen_ns - self._last_ns, *map(self._wanted_from_ns, self._waiting)]))
+        is_cut = self._memory.shrink(self._most_bytes) and now_ns - self._memory.start_ns < self._last_ns
+        if is_cut and not self._has_told_of_memory:
+            self._has_told_of_memory = True
+            self._capture.warn(
                 f"saves hold less than --last asks for, since that would take over {in_units(self._most_bytes, 'B')},"
                 " an eighth of the memory; a lower -r makes room"
             )
 
-    def _look_for_triggers(self, is_final: bool) -> None:
-        if self._watcher is None:
-            return
-        for trigger in self._watcher.triggers():
+    def _look_for_triggers(self) -> None:
+        for trigger in self._watcher.triggers() if self._watcher else ():
             self._add_trigger(trigger)
-        if is_final or self._capture.elapsed_ns() > _PATIENCE_NS:
-            for text in self._watcher.complaints(is_final):
-                self._warn_once(text, key=text.partition(". Did you mean")[0], in_saves=False)
 
-    def _warn_once(self, text: str, key: str = "", in_saves: bool = True) -> None:
-        if (key := key or text) not in self._said:
-            self._said.add(key)
-            if in_saves:
-                self._capture.warn(text)
-            else:
-                log.warning("%s", text)
+    def _complain(self, is_final: bool) -> None:
+        for text in self._watcher.new_complaints(is_final) if self._watcher else ():
+            log.warning("%s", text)
 
     def _on_signal(self) -> None:
         if not self._capture.has_begun:
             log.warning("there is nothing to save yet")
-        elif all(each.condition for each in self._waiting) and not self._capture.is_ending:
+        elif all(each.condition for each in self._waiting):
             self._add_trigger(Trigger(self._capture.elapsed_ns(), "the agent got SIGUSR1"))
 
     def _add_trigger(self, trigger: Trigger) -> None:
         self._memory.add(trigger.as_marker(self._capture.origin_ns))
+        self._ask_for_save(trigger)
+
+    def _ask_for_save(self, trigger: Trigger) -> None:
         if self._waiting or self._ration.grants(trigger):
             self._waiting.append(trigger)
             self._ration.note_saved(trigger)
@@ -187,20 +185,34 @@ class _Recorder:
                 *(trigger.text, SAVES_AT_ONCE, ONE_MORE_SAVE_S // 60),
             )
 
-    def _begin_save(self) -> None:
-        end_ns = self._capture.hand_over(self._keep) or 0
-        self._look_for_triggers(is_final=False)
-        first, self._waiting = self._waiting[0], []
-        stretch = self._stretch_before(first.time_ns, {"type": "stopped", "duration_ns": end_ns})
-        self._saving = self._loop.create_task(self._save(stretch, first))
+    def _wanted_from_ns(self, trigger: Trigger) -> int:
+        return trigger.time_ns - max(self._last_ns, trigger.length_ns)
 
-    def _stretch_before(self, time_ns: int, *closing: Note) -> Stretch:
-        stretch = self._memory.since(time_ns - self._last_ns)
-        if refused := self._refused:
-            ago = in_units((time_ns - refused.time_ns) / 1e9, "s")
-            text = f"triggers came too often to be saved, from {ago} earlier; the first was: {refused.text}"
-            closing, self._refused = (*closing, {"type": "warning", "text": text}), None
-        stretch.batches += [Message(Response.NOTE, notes.encode(note)) for note in closing], self._kept_log.messages()
+    def _is_due(self, trigger: Trigger) -> bool:
+        return self._capture.has_stopped or self._capture.elapsed_ns() >= trigger.time_ns + _AFTER_NS
+
+    def _take_waiting(self) -> tuple[Stretch, Trigger]:
+        """What is to be saved now, and the first trigger in it. A trigger of the last moment asks for the next save."""
+        due = sorted(filter(self._is_due, self._waiting))
+        early = [each for each in self._waiting if each not in due]
+        end_ns = self._capture.hand_over(self._keep) or 0
+        stretch = self._stretch_from(min(map(self._wanted_from_ns, due)))
+        stretch.note({"type": "stopped", "duration_ns": end_ns})
+        if (longest := max(due, key=lambda each: each.length_ns)).time_ns - longest.length_ns < stretch.start_ns:
+            text = f"the tables lack a call that began before this save; raise --last to keep it whole: {longest.text}"
+            stretch.note({"type": "warning", "text": text})
+        self._waiting = []
+        for trigger in early:
+            self._ask_for_save(trigger)
+        return stretch, due[0]
+
+    def _stretch_from(self, time_ns: int) -> Stretch:
+        stretch, refused, self._refused = self._memory.since(time_ns), self._refused, None
+        if refused is not None:
+            ago = in_units((self._capture.elapsed_ns() - refused.time_ns) / 1e9, "s")
+            text = f"for the last {ago}, triggers came too often to be saved; the first was: {refused.text}"
+            stretch.note({"type": "warning", "text": text})
+        stretch.batches.append(self._kept_log.messages())
         return stretch
 
     async def _save(self, stretch: Stretch, trigger: Trigger) -> None:
@@ -209,15 +221,16 @@ class _Recorder:
             writer = await self._saves.add(stretch)
             log.info("%s", trigger.text)
             tell_where_it_is(writer)
-        except Failure as error:
-            log.warning("%s, but: %s", trigger.text, error)
+        except Exception as error:
+            log.warning("%s, but: %s", trigger.text, explain(error), exc_info=not isinstance(error, Failure | OSError))
         finally:
             self._saving = None
 
     async def _save_the_rest(self) -> None:
         if self._saving is not None:
             await self._saving
-        self._look_for_triggers(is_final=True)
-        if self._waiting:
-            await self._save(self._stretch_before(self._waiting[0].time_ns), self._waiting[0])
-        tell_where_it_is(await self._saves.finish(self._stretch_before(self._capture.elapsed_ns())))
+        self._look_for_triggers()
+        self._complain(is_final=True)
+        if any(map(self._is_due, self._waiting)):
+            await self._save(*self._take_waiting())
+        tell_where_it_is(await self._saves.finish(self._stretch_from(self._capture.elapsed_ns() - self._last_ns)))

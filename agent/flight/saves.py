@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import errno
+import glob
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -20,6 +22,8 @@ from pyagent.wire.errors import Failure, explain
 _SHARE_OF_THE_DISK = 1 / 4  # of the room that there would be without any numbered save
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 
+log = logging.getLogger(__name__)
+
 
 class Saves:
     def __init__(self, name: str, documents: Mapping[str, bytes]) -> None:
@@ -28,17 +32,20 @@ class Saves:
         self._documents = documents
         self._folder, whole_name = os.path.split(self.path)
         self._stem, self._suffix = os.path.splitext(whole_name)
+        self._has_kept_earlier_end = False
         check_place(self.path)
 
     async def add(self, stretch: Stretch) -> CaptureWriter:
         """As the next numbered save, which appears only when it has its names."""
+        await asyncio.to_thread(self._keep_earlier_end)
         await asyncio.to_thread(self._check_room, stretch.size)
         writer = await self._write(f"{self.path}.{os.urandom(4).hex()}.part", stretch)
-        await asyncio.to_thread(self._give_number, writer)
+        writer.path = await asyncio.to_thread(self._give_number, writer.path)
         return writer
 
     async def finish(self, stretch: Stretch) -> CaptureWriter:
         """As X.apc. If that place has been taken since the start, as a numbered save."""
+        self._keep_earlier_end()
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(claimed(self.path))
@@ -57,6 +64,13 @@ class Saves:
             await add_names(writer, stretch.namers)
         return writer
 
+    def _keep_earlier_end(self) -> None:
+        """The X.apc of an earlier run may hold a crash, after which a service starts again."""
+        if not self._has_kept_earlier_end and os.path.lexists(self.path):
+            with contextlib.suppress(Failure), claimed(self.path):
+                log.info("the earlier %s is now %s", self.path, self._give_number(self.path))
+        self._has_kept_earlier_end = True
+
     def _numbered(self) -> Iterator[tuple[int, Path]]:
         """Those of earlier runs too."""
         pattern = re.compile(rf"{re.escape(self._stem)}-(\d{{1,9}}){re.escape(self._suffix)}")
@@ -67,7 +81,10 @@ class Saves:
     def _check_room(self, size: int) -> None:
         taken = 0
         with contextlib.suppress(OSError):  # a user may be deleting them
-            for _, folder in self._numbered():
+            unfinished = Path(self._folder).glob(
+                f"{glob.escape(self._stem + self._suffix)}.*.part"
+            )  # of a killed agent
+            for folder in (*(folder for _, folder in self._numbered()), *unfinished):
                 taken += sum(file.stat().st_size for file in folder.glob("*"))
         free = Room(self._folder or os.curdir, 0).free_bytes
         if taken + size > (taken + free) * _SHARE_OF_THE_DISK:
@@ -76,15 +93,14 @@ class Saves:
                 f" beside the {in_units(taken, 'B')} of the others; delete or move some"
             )
 
-    def _give_number(self, writer: CaptureWriter) -> None:
+    def _give_number(self, old: str) -> str:
         """A rename replaces nothing but an empty folder, so two agents may even share the name."""
         try:
-            for number in itertools.count(max((number for number, _ in self._numbered()), default=0) + 1):
-                if _rename(writer.path, path := os.path.join(self._folder, f"{self._stem}-{number}{self._suffix}")):
-                    writer.path = path
-                    return
+            numbers = itertools.count(max((number for number, _ in self._numbered()), default=0) + 1)
+            paths = (os.path.join(self._folder, f"{self._stem}-{number}{self._suffix}") for number in numbers)
+            return next(path for path in paths if _rename(old, path))
         except OSError as error:
-            raise Failure(f"cannot rename {writer.path}, which is a whole capture: {explain(error)}") from None
+            raise Failure(f"cannot rename the capture {old}: {explain(error)}") from None
 
 
 def _rename(old: str, new: str) -> bool:

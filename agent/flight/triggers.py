@@ -18,6 +18,7 @@ class Trigger(NamedTuple):
     text: str
     condition: str = ""  # empty for a signal
     excess: float = 0  # how far beyond its limit it was
+    length_ns: int = 0  # of the call that ended then
 
     def as_marker(self, origin_ns: int) -> list[Message]:
         """In an annotation stream that belongs to no process."""
@@ -41,6 +42,8 @@ class Ration:
         earned = max(trigger.time_ns - self._counted_ns, 0) / 1e9 / ONE_MORE_SAVE_S
         self._saves_left = min(self._saves_left + earned, SAVES_AT_ONCE)
         self._counted_ns = max(self._counted_ns, trigger.time_ns)
+        if self._saves_left == SAVES_AT_ONCE:  # the storm is over
+            self._worst_saved.clear()
         if trigger.condition and self._saves_left >= 1:
             self._saves_left -= 1
             return True

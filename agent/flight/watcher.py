@@ -21,6 +21,7 @@ from pyagent.wire.stream import Message, Response
 from pyagent.wire.xml.configuration import suggestion
 from pyagent.wire.xml.documents import Captured
 
+_LOOKS_TOGETHER = 15
 _MOST_NAMES = 1000  # that are remembered, to suggest one
 _PERF_FRAMES = {Frame.PERF_ATTRS, Frame.PERF_DATA}
 _NETWORK_NOTE = b'{"type":"network"'
@@ -39,47 +40,59 @@ class Watcher:
             self._kinds.add(Frame.EXTERNAL)
         self._is_beyond: dict[tuple[Condition, int | None], bool] = {}  # for each core's curve, at its latest value
         self._closest: dict[Condition, tuple[float, str]] = {}  # the greatest excess so far, and what happened then
+        self._met: set[Condition] = set()
+        self._complained_of: set[Condition] = set()
         self._misfits: dict[Condition, str] = {}
         self._names_seen: set[str] = set()
-        self.begin_again(())
-
-    def begin_again(self, seen: Iterable[Message]) -> None:
-        """Forgets all but these messages, which make a capture and have been looked at."""
-        self._live, self._curves = LiveCapture("", self._captured, self._catalogue), Curves()
+        self._lives = [LiveCapture("", captured, catalogue)]  # the newest first
+        self._curves = Curves()
         self._has_news = False
-        self.feed(seen)
-        self.triggers()
+        self._looks = 0  # of the newest
 
-    def feed(self, messages: Iterable[Message]) -> None:
+    def begin_again(self, recap: Iterable[Message]) -> None:
+        """Forgets the processes and names that are gone. For a while the old decoder still ends its open calls."""
+        live = LiveCapture("", self._captured, self._catalogue)
+        self._feed(live, recap)
+        self._lives, self._curves, self._looks = [live, self._lives[0]], Curves(), 0
+
+    def feed(self, messages: Sequence[Message]) -> None:
+        for live in self._lives:
+            self._feed(live, messages)
+
+    def _feed(self, live: LiveCapture, messages: Iterable[Message]) -> None:
         for code, body in messages:
             if code == Response.DATA and body[0] in self._kinds:
-                self._live.add_frame(body)
+                live.add_frame(body)
                 self._has_news = True
             elif code == Response.NOTE and body.startswith(_NETWORK_NOTE):
-                self._live.add_note(notes.decode(body))
+                live.add_note(notes.decode(body))
 
     def triggers(self) -> list[Trigger]:
         """Of all that was fed since the last call: for each condition, the first time it was met and the worst."""
         if not self._has_news:
             return []
-        step, self._has_news = self._live.step(), False
-        self._live.trim(most_ns=0, most_bytes=-1)
-        if not self._own_keys & step.facts.ring_keys:
+        steps, self._has_news = [live.step() for live in self._lives], False
+        for live in self._lives:
+            live.trim(most_ns=0, most_bytes=-1)
+        self._looks += 1
+        if self._looks == _LOOKS_TOGETHER:
+            del self._lives[1:]
+        if not self._own_keys & steps[0].facts.ring_keys:
             self._kinds -= _PERF_FRAMES
-        return sorted({*self._of_calls(step), *self._of_counters(step)})
+        return sorted({*self._of_counters(steps[0]), *(each for step in steps for each in self._of_calls(step))})
 
-    def complaints(self, is_final: bool) -> Iterator[str]:
-        """About the conditions that have found nothing to watch, and at the end about those that were never met."""
+    def new_complaints(self, is_final: bool) -> Iterator[str]:
+        """About each condition that has found nothing to watch, and at the end about those that were never met."""
         for condition in self._conditions:
             head = f"--save-when '{condition.text}'"
             if condition in self._closest:
-                if is_final and (closest := self._closest[condition])[0] <= 0:
-                    yield f"{head} was never met; at the nearest, {closest[1]}"
-            elif condition in self._misfits:
-                yield f"{head} cannot be checked, as {self._misfits[condition]}"
-            else:
+                if is_final and condition not in self._met:
+                    yield f"{head} was never met; at the nearest, {self._closest[condition][1]}"
+            elif condition not in self._complained_of:
+                self._complained_of.add(condition)
                 hint = suggestion(condition.name, sorted(self._names_seen - {condition.name}))
-                yield f"{head} has seen no region, network or counter of that name. {hint}".strip()
+                unseen = f"no region, network or counter has had that name so far. {hint}".strip()
+                yield f"{head} cannot be checked, as {self._misfits.get(condition, unseen)}"
 
     def _about(self, *names: str) -> list[Condition]:
         if len(self._names_seen) < _MOST_NAMES:
@@ -102,8 +115,9 @@ class Watcher:
         if not condition.fits("s"):
             self._misfits[condition] = f"the limit for {name} has to be a time"
         elif len(durations_s := (end_ns - start_ns) / 1e9):
-            is_beyond = condition.excess(durations_s) > 0
-            yield from self._found(condition, f"{name} took", "s", end_ns, durations_s, is_beyond)
+            is_met = condition.is_met(condition.excess(durations_s))
+            for row, trigger in self._found(condition, (f"{name} took", "s", ""), end_ns, durations_s, is_met):
+                yield trigger._replace(length_ns=int(end_ns[row] - start_ns[row]))
 
     def _of_counters(self, step: Capture) -> Iterator[Trigger]:
         watched = {key: self._about(counter.name) for key, counter in step.counters.items()}
@@ -119,18 +133,19 @@ class Watcher:
     def _of_curve(self, condition: Condition, curve: Curve) -> Iterator[Trigger]:
         """A counter triggers as it crosses the limit, and not again while it stays beyond."""
         values = curve.value * float(curve.counter.multiplier)
-        is_beyond = condition.excess(values) > 0
+        is_beyond = condition.is_met(condition.excess(values))
         was_beyond = np.append(self._is_beyond.get((condition, curve.core), False), is_beyond[:-1])
         self._is_beyond[condition, curve.core] = bool(is_beyond[-1])
         subject = curve.counter.name + f" of core {curve.core}" * (curve.core is not None)
-        unit, per_second = curve.counter.unit, "/s" * curve.counter.is_growth
-        return self._found(
-            condition, f"{subject} was", unit, curve.time_ns, values, is_beyond & ~was_beyond, per_second
-        )
+        wording = f"{subject} was", curve.counter.unit, "/s" * curve.counter.is_growth
+        return (each for _, each in self._found(condition, wording, curve.time_ns, values, is_beyond & ~was_beyond))
 
     def _found(
-        self, condition: Condition, lead: str, unit: str, time_ns: Words, values: Floats, meets: Mask, tail: str = ""
-    ) -> Iterator[Trigger]:
+        self, condition: Condition, wording: tuple[str, str, str], time_ns: Words, values: Floats, meets: Mask
+    ) -> Iterator[tuple[int, Trigger]]:
+        """Each behind its row. `wording` is what stands before a value, its unit, and what follows."""
+        lead, unit, tail = wording
+
         def what_happened(row: int) -> str:
             return f"{lead} {in_units(float(values[row]), unit)}{tail}"
 
@@ -140,7 +155,8 @@ class Watcher:
         rows = np.flatnonzero(meets)
         for row in (rows[time_ns[rows].argmin()], rows[excess[rows].argmax()]) if len(rows) else ():
             text = f"{what_happened(row)} (--save-when '{condition.text}')"
-            yield Trigger(int(time_ns[row]), text, condition.text, float(excess[row]))
+            self._met.add(condition)
+            yield int(row), Trigger(int(time_ns[row]), text, condition.text, float(excess[row]))
 
 
 def _names_of(network: Network) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyagent.apc.analysis import schema
 from pyagent.apc.analysis.inside import NOT_LOOKED_INTO, Inside
-from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, unevenness, whole_s
+from pyagent.apc.analysis.networks.layers import cost_of_timing, operators, timed_elsewhere, unevenness, whole_s
 from pyagent.apc.analysis.networks.placement import backend_remarks, verdict
 from pyagent.apc.analysis.networks.tokens import token_figures
 from pyagent.apc.analysis.profile.functions import CallStacks
@@ -97,6 +97,9 @@ class Work:
                 *network.remarks,
                 *backend_remarks(network, layers),
                 *cost_of_timing(group),
+                *timed_elsewhere(
+                    network, group, is_part=bool(self._capture.journal.joined_ns or self._capture.start_ns)
+                ),
                 *unevenness(layers, group.with_layers.count),
                 *inside["remarks"],
             )

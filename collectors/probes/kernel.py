@@ -33,7 +33,7 @@ RECORDING = Attr(
 _OLDEST_KERNEL = (5, 4)  # which first takes several probes in one event
 _OURS = re.compile(rb"^p:(pyagent_(\d+)_\w+/\w+) ", re.MULTILINE)
 # It reads the events' names until the agent is gone. Each stays busy until the kernel has closed the agent's files.
-_JANITOR = """trap "" HUP INT TERM; exec 3<&0
+_JANITOR = """trap "" HUP INT TERM USR1; exec 3<&0
 (names=$(cat <&3)
 case $names in *done) exit; esac
 for name in $names; do

@@ -10,7 +10,7 @@ import subprocess
 
 _NICENESS = 10
 # It waits for the end of a pipe from the agent, then discards until the program closes.
-_KEEP = 'trap "" HUP INT TERM; exec 3<&0 4<&1 >/dev/null; (read _ <&4; exec cat <&3) &'
+_KEEP = 'trap "" HUP INT TERM USR1; exec 3<&0 4<&1 >/dev/null; (read _ <&4; exec cat <&3) &'
 # systemd ends a service by killing its whole control group.
 _LEAVE_THE_SERVICE = """
 for list in /sys/fs/cgroup/cgroup.procs /sys/fs/cgroup/unified/cgroup.procs /sys/fs/cgroup/systemd/cgroup.procs; do

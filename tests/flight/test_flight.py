@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from annotating import origin_of, program
+from annotating import counts, origin_of, program
 from flying import Flight, markers_of, saves
 from support import (
     PYAGENT,
@@ -89,7 +89,7 @@ def test_a_slow_call_is_saved_with_its_past_and_nothing_is_written_before(spawn)
     flight.wait()
     assert saves() == ["x-1.apc", "x.apc"]
     assert (last := report())["app_exit"] == 0 and last["duration_s"] >= 4 and last["joined_after_s"] > 1
-    assert "'reqest > 1s' has seen no region, network or counter of that name. Did you mean request?" in flight.log
+    assert "no region, network or counter has had that name so far. Did you mean request?" in flight.log
     assert "'request > 1000' was never met; at the nearest, request took " in flight.log
     for kind in ("perfetto", "csv"):
         pyagent("export", "x-1.apc", "--format", kind, "-o", kind)
@@ -122,6 +122,21 @@ def test_earlier_saves_stay_and_the_program_keeps_its_signals(spawn):
     assert Path("profiled").read_text() == Path("alone").read_text()
 
 
+def test_the_end_of_an_earlier_run_becomes_a_numbered_save(root):
+    for status in (1, 2, 3):
+        pyagent("-o", "x.apc", "--last", 5, "--app", "sh", "-c", f"exit {status}")
+    assert {path: report(path)["app_exit"] for path in saves()} == {"x-1.apc": 1, "x-2.apc": 2, "x.apc": 3}
+
+
+@pytest.mark.parametrize(("seconds", "is_kept"), [(2, True), (8, False)])
+def test_a_call_that_outlasts_the_limit_is_saved_whole_or_the_save_says_why_not(root, seconds, is_kept):
+    slow = program(f"time.sleep(1.5)\nwith region('request'): time.sleep({seconds})")
+    pyagent("-o", "x.apc", "--last", 1, "--save-when", "request > 1s", "--app", *slow)
+    summary = report("x-1.apc")
+    assert counts(summary) == ({"request": 1} if is_kept else {})
+    assert any("raise --last" in each for each in summary["warnings"]) != is_kept
+
+
 # It changes in three ways, each after several recaps, and is then busy in the library until it is ended.
 CHANGING = """
     import ctypes
@@ -146,12 +161,12 @@ CHANGING = """
 @pytest.mark.parametrize("scope", ["no", "yes"], ids=["program", "system"])
 def test_a_late_save_has_the_names_of_all_that_changed_before_it(spawn, build, scope, renewal_ns):
     library = build("libflight.so", "-shared", "-fPIC")
-    command = with_settings("recorder", _RENEWAL_NS=renewal_ns, _SEGMENTS=5 if renewal_ns else 1)
+    command = with_settings("recorder", _RENEWAL_NS=renewal_ns)
     flight = Flight(spawn, "--last", 1, "-S", scope, "--app", *program(CHANGING), library, command=command)
     wait_for(Path("changed").exists)
     summary = report(flight.save())
     flight.end()
-    assert summary["joined_after_s"] > 3.6
+    assert summary["joined_after_s"] > 3
     assert any((each["name"], each["module"]) == ("burn", "libflight.so") for each in summary["functions"])
     (renamed,) = (each for each in summary["threads"] if each["name"] == "renamed")
     assert len([each for each in summary["threads"] if each["pid"] == renamed["pid"] and each["name"]]) == 2
@@ -185,7 +200,7 @@ def test_a_counter_triggers_when_it_crosses_its_limit(spawn):
             file.write(f"{degrees}000\n")
 
     write_tree("board/sys/class/thermal/thermal_zone0", {"type": "cpu\n", "temp": "50000\n"})
-    command = with_settings("recorder", _RENEWAL_NS=0, _SEGMENTS=1)
+    command = with_settings("recorder", _RENEWAL_NS=0)
     flags = "--root", "board", "-r", "none", "--save-when", "temp_cpu > 80C", "--save-when", "temp_cpu < 20"
     flight = Flight(spawn, "--last", 1, *flags, "--app", "sleep", 600, command=command)
     assert flight.save() == "x-1.apc"
@@ -211,7 +226,7 @@ LEVELS = """
 
 def test_a_storm_of_triggers_gets_a_ration_of_saves_and_says_so(spawn):
     command = with_settings("triggers", SAVES_AT_ONCE=2)
-    flight = Flight(spawn, "--last", 1, "--save-when", "queue > 0", "--app", *program(LEVELS), command=command)
+    flight = Flight(spawn, "--last", 1, "--save-when", "queue >= 1", "--app", *program(LEVELS), command=command)
     flight.wait_until_it_says("not saved: queue was 1")
     flight.wait_until_it_says("saved. Next", times=2)
     warnings = report(flight.save())["warnings"]

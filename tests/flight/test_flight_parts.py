@@ -14,23 +14,23 @@ MINUTE_NS = 60 * 10**9
 
 
 @pytest.mark.parametrize(
-    ("text", "name", "is_ceiling", "limit", "unit"),
+    ("text", "name", "sign", "limit", "unit"),
     [
-        ("request > 20ms", "request", True, 0.02, "s"),
-        (" request>=20 MS ", "request", True, 0.02, "s"),
-        ("'two words' > 1.5s", "two words", True, 1.5, "s"),
-        ("std::vector<int>::at > 5µs", "std::vector<int>::at", True, 5e-6, "s"),
-        ("operator> > 2e-3", "operator>", True, 0.002, ""),
-        ("gpu_clock < 600MHz", "gpu_clock", False, 6e8, "Hz"),
-        ("temp_cpu > 80 °C", "temp_cpu", True, 80, "°C"),
-        ("temp_air < -5C", "temp_air", False, -5, "C"),
-        ("npu_busy<10%", "npu_busy", False, 10, "%"),
-        ("Linux_net_rx > 2MiB/s", "Linux_net_rx", True, 2 << 20, "B"),
-        ("volts_in < 4750mV", "volts_in", False, 4.75, "V"),
+        ("request > 20ms", "request", ">", 0.02, "s"),
+        (" request>=20 MS ", "request", ">=", 0.02, "s"),
+        ("'two words' > 1.5s", "two words", ">", 1.5, "s"),
+        ("std::vector<int>::at > 5µs", "std::vector<int>::at", ">", 5e-6, "s"),
+        ("operator> > 2e-3", "operator>", ">", 0.002, ""),
+        ("gpu_clock < 600MHz", "gpu_clock", "<", 6e8, "Hz"),
+        ("temp_cpu > 80 °C", "temp_cpu", ">", 80, "°C"),
+        ("temp_air < -5C", "temp_air", "<", -5, "C"),
+        ("npu_busy<10%", "npu_busy", "<", 10, "%"),
+        ("Linux_net_rx > 2MiB/s", "Linux_net_rx", ">", 2 << 20, "B"),
+        ("volts_in < 4750mV", "volts_in", "<", 4.75, "V"),
     ],
 )
-def test_conditions_as_people_type_them(text, name, is_ceiling, limit, unit):
-    assert parse_condition(text)[1:] == (name, is_ceiling, pytest.approx(limit), unit)
+def test_conditions_as_people_type_them(text, name, sign, limit, unit):
+    assert parse_condition(text)[1:] == (name, sign, pytest.approx(limit), unit)
 
 
 @pytest.mark.parametrize("text", ["request", "> 5ms", "request >", "request > 1,5ms", "a = 5", "a > b", "a\n > 5"])
@@ -49,7 +49,8 @@ def test_any_text_is_read_or_refused():
             continue
         read += 1
         assert condition.name and condition.name in text
-        assert (condition.excess(condition.limit + 1) > 0) == condition.is_ceiling
+        assert condition.is_met(condition.excess(condition.limit + 1)) == (">" in condition.sign)
+        assert condition.is_met(condition.excess(condition.limit)) == ("=" in condition.sign)
     assert read > 10
 
 

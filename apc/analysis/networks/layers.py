@@ -62,6 +62,13 @@ def cost_of_timing(inferences: CallGroup) -> list[str]:
     return [f"The inferences whose layers were timed took {100 * (ratio - 1):.0f} % longer than the others."]
 
 
+def timed_elsewhere(network: Network, inferences: CallGroup, is_part: bool) -> list[str]:
+    """A remark, if a capture that lacks the program's start has the network's layers but none of their times."""
+    if not (is_part and network.layers and inferences.spans.count) or inferences.with_layers.count:
+        return []
+    return ["No layer was timed in this stretch. A capture from the program's start has the layers' times."]
+
+
 def unevenness(layers: Sequence[schema.Layer], inferences: int) -> list[str]:
     """A remark, if a few long runs have much of the layers' time. `inferences` are those in which they were timed."""
     total_s = sum(layer["total_s"] for layer in layers)
