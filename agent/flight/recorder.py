@@ -32,6 +32,7 @@ _SEGMENTS = 5  # in the time that is kept. A save begins with one, so it can be 
 _STEP_LIMITS_S = 0.5, 2  # between looks at the conditions
 _FLUSH_MS = 1000
 _AFTER_NS = 1_000_000_000  # the least that a save holds after its trigger
+_LONGEST_BURST_NS = 3_000_000_000
 _LATE_NS = 3_000_000_000  # a trigger can be found this long after its time, and still have all its past
 _SHARE_OF_MEMORY = 1 / 8
 _RENEWAL_NS = 600_000_000_000  # after this, what was learnt of processes and names is learnt afresh
@@ -131,7 +132,7 @@ class _Recorder:
         self._look_for_triggers()
         if now_ns > _PATIENCE_NS:
             self._complain(is_final=False)
-        if self._saving is None and any(map(self._is_due, self._waiting)):
+        if self._saving is None and self._waiting and self._has_waited_enough(now_ns):
             self._saving = self._loop.create_task(self._save(*self._take_waiting()))
         self._forget(now_ns)
 
@@ -190,6 +191,11 @@ class _Recorder:
 
     def _is_due(self, trigger: Trigger) -> bool:
         return self._capture.has_stopped or self._capture.elapsed_ns() >= trigger.time_ns + _AFTER_NS
+
+    def _has_waited_enough(self, now_ns: int) -> bool:
+        """A burst of triggers is given a moment to end, so that it makes one save."""
+        first_ns = min(each.time_ns for each in self._waiting)
+        return all(map(self._is_due, self._waiting)) or now_ns >= first_ns + _LONGEST_BURST_NS
 
     def _take_waiting(self) -> tuple[Stretch, Trigger]:
         """What is to be saved now, and the first trigger in it. A trigger of the last moment asks for the next save."""

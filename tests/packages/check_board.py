@@ -122,10 +122,10 @@ def test_an_ordinary_user_follows_that_advice(board):
 
 
 @contextlib.contextmanager
-def service(board, options=""):
+def service(board, options="", ready="Gator ready"):
     board.run(f"echo 'PYAGENT_OPTIONS=\"{options}\"' >/etc/default/pyagent; systemctl start pyagent")
     try:
-        wait_until_ready(board)
+        wait_until_ready(board, ready)
         yield
     finally:
         board.run("systemctl stop pyagent || true; systemctl reset-failed")
@@ -140,9 +140,9 @@ def in_the_group(board):
         board.run(f"gpasswd --delete {USER} pyagent")
 
 
-def wait_until_ready(board):
+def wait_until_ready(board, ready="Gator ready"):
     log = "journalctl -q _SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID pyagent)"
-    wait_for(lambda: "Gator ready" in board.run(f"sleep 0.5; {log}"), HUNG_S)
+    wait_for(lambda: ready in board.run(f"sleep 0.5; {log}"), HUNG_S)
 
 
 def test_the_service_waits_to_be_asked(board):
@@ -174,6 +174,18 @@ def test_the_service_has_the_rights_that_a_capture_needs(board):
         pid = board.run("systemctl show --value -p MainPID pyagent").strip()
         assert int(board.run(f"cut -d' ' -f19 /proc/{pid}/stat")) < 0
         assert "Read-only" in board.run(f"nsenter -m -t {pid} touch /etc/x /home/x", status=1)
+
+
+def test_the_service_can_be_a_flight_recorder(board):
+    saves = "/var/lib/pyagent"
+    condition = "'\\''Linux_meminfo_memfree > 1kB'\\''"
+    with service(board, f"-o {saves}/flight.apc --last 5 -r low --save-when {condition}", ready="saved. Next"):
+        board.run("systemctl kill --kill-whom=main -s USR1 pyagent")
+        wait_until_ready(board, "flight-2.apc")
+    assert board.run(f"ls {saves}").split()[:2] == ["flight-1.apc", "flight-2.apc"]
+    summary = json.loads(board.run(f"pyagent report --json {saves}/flight-2.apc; rm -r {saves}/flight*"))
+    assert summary["complete"] and "the agent got SIGUSR1" in [each["text"] for each in summary["markers"]]
+    assert any(each["module"] == "[kernel]" and each["name"] for each in summary["functions"])
 
 
 def test_the_service_and_the_bundle_are_found_by_name(board, bundle):

@@ -54,6 +54,8 @@ def test_conditions_that_hold_or_cannot_be_checked(condition, message):
     ("condition", "message"),
     [
         ("networks.p99_s > 5MB", "a figure in s against a figure in B"),
+        ("duration_s > 2GHz", "a figure in s against a figure in Hz"),
+        ("counters.power_daq0.max > 500mV", "a figure in W against a figure in V"),
         ("samples > 1MiB", "a figure without a unit against a figure in B"),
         ("2 * networks.p50_s + 1J > 3", "a figure in s against a figure in J"),
         ("counters.power_daq0.max > 1e6J", "a figure in W against a figure in J"),
@@ -73,6 +75,7 @@ def test_units_that_fit():
         "counters.Linux_net_rx.total > 100GB",
         "networks.total_s / networks.inferences > 1.1 * networks.max_s + 1ms",
         "cpu_time_s * 1e6 < samples",
+        "sample_rate_hz > 20kHz",
     ]
     assert "Capture" in pyagent("report", RICH, "--fail-if", " or ".join(conditions)).stdout
 
