@@ -7,7 +7,7 @@ SOURCES := wire linux terminal link apc collectors agent tools
 PACKAGES := g++ git iproute2 libatomic1 libdw1 mount python3-venv sudo util-linux
 COMPILERS := clang g++-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
 TEST_PACKAGES := $(COMPILERS) avahi-daemon avahi-utils chromium dbus debuginfod dwz fonts-dejavu-core golang-go \
-	libc6-dbg llvm xz-utils
+	libc6-dbg linux-perf llvm xz-utils
 DEB_PACKAGES := build-essential git $(shell sed -n '/^Build-Depends:/,/[^,]$$/p' debian/control | \
 	sed 's/Build-Depends://; s/,//; s/-compat.*//; s/dh-sequence-python3/dh-python/')
 ROOT_PACKAGES := debian-archive-keyring gpg mmdebstrap

@@ -36,7 +36,8 @@ def print_listings(options: Options, inventory: Inventory) -> None:
 
 
 def _slot_events(inventory: Inventory, slot_set: str) -> dict[str, int | None]:
-    return {entry.label: entry.event for entry in inventory.catalogue if entry.slot_set == slot_set and not entry.name}
+    events = (entry for entry in inventory.catalogue if entry.slot_set == slot_set and not entry.name)
+    return {name: entry.event for entry in events for name in entry.event_names}
 
 
 def _counters_json(inventory: Inventory) -> str:

@@ -10,6 +10,7 @@ from pyagent.terminal.arguments import Parser, checked, existing_folder, in_rang
 from pyagent.wire.catalogue import MAX_SLOTS
 from pyagent.wire.discovery import MAX_NAME_BYTES
 from pyagent.wire.errors import Failure
+from pyagent.wire.metrics import GROUPS
 from pyagent.wire.stream import DEFAULT_PORT
 from pyagent.wire.version import PROTOCOL, VERSION
 from pyagent.wire.xml.session import SAMPLE_RATES_HZ, Session, one_of
@@ -23,7 +24,7 @@ _ANNOTATION_PORTS = (8082, 8083)
 _UNWINDING_RATES_HZ = {1009: 251, 10007: 1009}  # in place of these, as each sample then takes 60 KiB of a ring
 _NOT_BUILT = (
     "-D --disable-kernel-annotations -f --use-efficient-ftrace -F --spe-sample-rate -g --gpu-timeline "
-    "-J --probe-report -l --android-pkg -m --android-activity -M --metric-group --metric-mode -n --activity-args "
+    "-J --probe-report -l --android-pkg -m --android-activity --metric-mode -n --activity-args "
     "-O --disable-cpu-onlining -P --pmus-xml --smmuv3-model -T --trace -W --workflow -X --spe"
 )
 _EPILOG = """\
@@ -65,6 +66,7 @@ class Options(argparse.Namespace):
     exclude_kernel: bool | None
     off_cpu_time: bool | None
     counters: list[str]
+    metric_group: list[str]
     config_xml: str | None
     session_xml: str | None
     events_xml: str | None
@@ -153,6 +155,13 @@ def _pages(text: str) -> int:
     return pages
 
 
+def _metric_groups(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.strip(",").split(",")]
+    if unknown := [name for name in names if name not in GROUPS]:
+        raise ValueError(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    return names
+
+
 def _region(text: str) -> str:
     name, at, file = (part.strip() for part in text.partition("@"))
     if not (name and name.isprintable() and bool(at) == bool(file)):
@@ -205,7 +214,9 @@ def build_parser() -> Parser:
     add("--unwind", **unwind, help="find them by frame pointers (the default), or by unwind tables")
     add("-k", "--exclude-kernel", **yes_no, help="leave out kernel stacks and names (yes, unless system-wide)")
     add("-Y", "--off-cpu-time", **yes_no, help="call stacks at context switches (no)")
-    add("-C", "--counters", metavar="LIST", action="append", default=[], help="NAME[:EVENT][@COUNT],...")
+    add("-C", "--counters", metavar="LIST", action="append", default=[], help="NAME[:EVENT][@COUNT] or PMU/EVENT/,...")
+    groups: dict[str, Any] = {"metavar": "GROUP,...", "type": checked(_metric_groups), "default": []}
+    add("-M", "--metric-group", **groups, action="extend", help=f"also these PMU metrics: {', '.join(GROUPS)}")
     add("-c", "--config-xml", metavar="FILE", help="read the counters from here, and keep a delivered choice here")
     add("-s", "--session-xml", metavar="FILE", help="session settings")
     add("-e", "--events-xml", metavar="FILE", help="replace the catalogue of counters")

@@ -16,10 +16,10 @@ from pyagent.wire.errors import Failure, WireError, explain
 from pyagent.wire.xml import xmltext
 from pyagent.wire.xml.configuration import (
     REVISION,
-    Choice,
+    Configuration,
     build_configuration,
-    parse_configuration,
     parse_counter_list,
+    spelled_events,
 )
 from pyagent.wire.xml.session import Session, parse_session
 
@@ -51,25 +51,32 @@ class Settings:
         )
         has_target = bool(options.has_target or options.allow_command or options.session_xml)
         self._board = Board(options.root.rstrip("/"), declared, options.num_pmu_counters, options.tool, has_target)
+        self._board = self._board._replace(
+            metric_groups=options.metric_group, pmu_events=spelled_events(options.counters)
+        )
         self.session = _load(options.session_xml, _session) if options.session_xml else Session()
         self.session = options.overriding(self.session)
-        self.first_inventory = self.inventory()
-        self.choices: list[Choice] | None = None  # None: the defaults
+        self.first_inventory = self.inventory(bool(options.counters or options.config_xml or options.print))
+        self.configuration = Configuration()
         if options.counters:
-            self.choices = parse_counter_list(options.counters, self.first_inventory.catalogue)
+            self.configuration = Configuration(parse_counter_list(options.counters, self.first_inventory.catalogue))
         elif options.config_xml and (options.output or os.path.exists(options.config_xml)):
-            self.choices = _load(options.config_xml, _configuration)
+            self.configuration = _load(options.config_xml, _configuration)
 
-    def inventory(self) -> Inventory:
-        return Inventory(self._board, self._more_collectors, replace_catalogue=bool(self.options.events_xml))
+    def inventory(self, lists_all_events: bool = False) -> Inventory:
+        return Inventory(
+            self._board._replace(lists_all_events=lists_all_events),
+            self._more_collectors,
+            replace_catalogue=bool(self.options.events_xml),
+        )
 
-    def keep(self, choices: list[Choice] | None) -> None:
+    def keep(self, configuration: Configuration) -> None:
         """A failure to save leaves the choice in force, and the old file whole."""
-        self.choices = choices
-        if (path := self.options.config_xml) and choices is not None:
+        self.configuration = configuration
+        if (path := self.options.config_xml) and configuration.choices is not None:
             try:
                 with open(f"{path}.new", "wb") as file:
-                    file.write(build_configuration(choices))
+                    file.write(build_configuration(configuration.choices, configuration.templates))
                 os.replace(file.name, path)
             except OSError as error:
                 raise Failure(f"cannot save the configuration at {path}: {explain(error)}") from None
@@ -94,8 +101,8 @@ def _session(document: bytes) -> Session:
     return parse_session(xmltext.parse(document, "session"))
 
 
-def _configuration(document: bytes) -> list[Choice]:
-    choices = parse_configuration(xmltext.parse(document, "configurations"))
-    if choices is None:
+def _configuration(document: bytes) -> Configuration:
+    configuration = Configuration.from_element(xmltext.parse(document, "configurations"))
+    if configuration.choices is None:
         raise WireError(f'it needs revision="{REVISION}"')
-    return choices
+    return configuration

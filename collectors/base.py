@@ -25,6 +25,9 @@ class Board(NamedTuple):
     pmu_slots: int | None = None  # in place of the number found
     tools: Sequence[tuple[str, str]] = ()  # vendor commands to run, each with the user's regular expression or ""
     has_target: bool = False  # a program is profiled, not only the system
+    metric_groups: Sequence[str] = ()
+    pmu_events: Sequence[str] = ()  # that the user spelled PMU/EVENT/
+    lists_all_events: bool = False  # otherwise the PMUs offer only what a capture takes by default
 
 
 class Offer(NamedTuple):
@@ -34,6 +37,7 @@ class Offer(NamedTuple):
     default: bool = False  # captured when nobody chooses counters
     default_event: int | None = None  # for a slot
     can_sample: bool = False  # it may be given a count
+    is_forced: bool = False  # a flag has asked for it, so it is captured beside whatever is chosen
 
 
 class Chosen(NamedTuple):
@@ -122,6 +126,7 @@ class Sampling(NamedTuple):
     copies_stacks: bool = False  # to unwind them by their tables
     explains_waits: bool = False  # the stacks at switches may reach into the kernel
     expects_calls: bool = False  # regions or inferences were asked for
+    is_for_gatords_client: bool = False  # which has no use for the PMU's samples, and needs counters' times in order
 
 
 class PerfRing(Protocol):

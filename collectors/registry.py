@@ -11,6 +11,7 @@ from pyagent.collectors.board.hwmon import HwmonCollector
 from pyagent.collectors.board.power import PowerCollector
 from pyagent.collectors.board.thermal import ThermalCollector
 from pyagent.collectors.perf.collector import PerfCollector
+from pyagent.collectors.perf.shared import SharedPmuCollector
 from pyagent.collectors.python.collector import PythonCollector
 from pyagent.collectors.system.app_memory import AppMemoryCollector
 from pyagent.collectors.system.filesystem import FilesystemCollector
@@ -24,6 +25,7 @@ ENTRY_POINT_GROUP = "pyagent.collectors"
 BUILT_IN = (
     PythonCollector,
     PerfCollector,
+    SharedPmuCollector,
     SystemCollector,
     CpuClockCollector,
     AcceleratorCollector,

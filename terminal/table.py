@@ -1,8 +1,12 @@
 """Plain tables for a terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pyagent.wire.text import printable
+
+
+def table_of_columns(columns: Mapping[str, Sequence[object]]) -> str:
+    return table(list(columns), zip(*columns.values(), strict=True))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

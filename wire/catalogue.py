@@ -21,7 +21,10 @@ RAIL_ATTRIBUTE, RAIL_INPUT, RAIL_SEPARATE = "pyagent_rail", "input", "separate"
 KIND_ATTRIBUTE, WINDOW_ATTRIBUTE, SOURCE_ATTRIBUTE = "pyagent_kind", "pyagent_window_s", "pyagent_source"
 DAQ_KIND, PROGRAM_KIND = "meter", "program"  # an external meter gives it; a profiled program sets it
 RAIL_COUNT_ATTRIBUTE = "pyagent_rail_count"  # of a separate rail: how many such the board has
+EVENT_NAMES_ATTRIBUTE = "pyagent_names"  # by which -C knows an event of a slot set, with spaces between
 OPTIONAL_ATTRIBUTE = "pyagent_optional"  # having no values is normal for this counter
+
+CPU_FREQUENCY_TRACEPOINT = "power/cpu_frequency"
 
 _LONGEST_WINDOW_S = 86_400  # of a power or a load, which the report reckons with
 _KINDS = ("delta", "incident", "absolute", "activity", "constant")
@@ -35,7 +38,7 @@ class Role(enum.Enum):
     """What a counter is to the report. Its name tells, by these patterns, so a user's own have roles too."""
 
     CPU_LOAD = r"cpu_busy"
-    CPU_CLOCK = r".*_freq"
+    CPU_CLOCK = r".*_freq|ftrace_power_cpu_frequency"
     ACCELERATOR_LOAD = rf"(?P<device>(?:gpu|npu|dsp)(?:_.*)?)_(?P<figure>{'|'.join(ACCELERATOR_MEANINGS)})"
     ACCELERATOR_CLOCK = r"(?P<device>(?:gpu|npu|dsp)(?:_.*)?)_(?P<figure>clock)"
     PROGRAM_MEMORY = r"app_(?:pss|private_dirty|private_clean)"
@@ -64,6 +67,10 @@ class Counter(NamedTuple):
     @property
     def is_slot(self) -> bool:
         return bool(self.name and self.slot_set)
+
+    @property
+    def event_names(self) -> list[str]:
+        return self.attributes.get(EVENT_NAMES_ATTRIBUTE, "").split() or [self.label]
 
     @property
     def is_growth(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pyagent.wire.errors import WireError
 from pyagent.wire.notes import CodeFile, Function, FunctionNames, read_code_file, read_offset
+from pyagent.wire.vectors import ALL_BITS
 
 
 class Segment(NamedTuple):
@@ -34,6 +35,7 @@ class Findings(NamedTuple):
     code: Sequence[Segment] = ()
     trouble: str = ""  # why the file could not be read
     source_trouble: str = ""  # why some of its debug data could not
+    vectors: Sequence[tuple[int, int]] = ()  # the bits of `Vector` for each instruction that was looked at
 
 
 def joined(parts: Sequence[Findings]) -> Findings:
@@ -47,6 +49,7 @@ def joined(parts: Sequence[Findings]) -> Findings:
         next((each.code for each in parts if each.code), ()),
         max(each.trouble for each in parts),
         max(each.source_trouble for each in parts),
+        [vector for each in parts for vector in each.vectors],
     )
 
 
@@ -60,6 +63,9 @@ def _entry(findings: Findings) -> dict[str, object]:
         [offset, line, *(texts.setdefault(text, len(texts)) for text in (file, *inlined))]
         for offset, (file, line, inlined) in findings.sources
     ]
+    offsets_by_kind: dict[int, list[int]] = {}
+    for offset, kind in findings.vectors:
+        offsets_by_kind.setdefault(kind, [kind]).append(offset)
     optional = {
         "unnamed": findings.unnamed,
         "lines": lines,
@@ -69,6 +75,7 @@ def _entry(findings: Findings) -> dict[str, object]:
         "code": findings.code,
         "trouble": findings.trouble,
         "lines_trouble": findings.source_trouble,
+        "vectors": list(offsets_by_kind.values()),
     }
     return {"functions": findings.functions, **{key: value for key, value in optional.items() if value}}
 
@@ -99,4 +106,5 @@ def _findings(entry: Mapping[str, Any]) -> Findings:
         [Segment(*map(read_offset, segment)) for segment in entry.get("code", ())],
         str(entry.get("trouble", "")),
         str(entry.get("lines_trouble", "")),
+        [(read_offset(each), kind & ALL_BITS) for kind, *offsets in entry.get("vectors", ()) for each in offsets],
     )

@@ -50,6 +50,14 @@ def _are_layers(layers: Any) -> bool:
     )
 
 
+def _are_pmu_events(events: Any) -> bool:
+    is_small = _between(0, (1 << 31) - 1)
+    return isinstance(events, list) and all(
+        _are_texts([core, name]) and len(numbers) == 5 and all(map(is_small, numbers))
+        for core, name, *numbers in events
+    )
+
+
 Number = Annotated[int, _between(-(1 << 63), (1 << 63) - 1)]
 TaskId = Annotated[int, _between(0, (1 << 31) - 1)]
 Count = Annotated[int, _is_count]
@@ -162,6 +170,20 @@ class Landmarks(TypedDict):
     functions: Annotated[list[tuple[int, int, str]], _are_functions]  # first address, address past the end, name
 
 
+class PmuEvents(TypedDict):
+    """The events from which metrics are made. Each row is a `PmuEvent`."""
+
+    type: Literal["pmu"]
+    events: Annotated[list[tuple[str, str, int, int, int, int, int]], _are_pmu_events]
+
+
+class Turns(TypedDict):
+    """For each counter that takes turns on the PMU, its key and the thousandths of the time that it has counted."""
+
+    type: Literal["turns"]
+    shares: Annotated[list[tuple[int, int]], _are_knots]
+
+
 class Launched(TypedDict):
     type: Literal["launched"]
     time_ns: Time
@@ -240,7 +262,7 @@ class FunctionNames(TypedDict):
 _OfTheCapture = Begin | Joined | Launched | Usage | AppExit | EndedEarly | Stopped | End
 _OfItsData = WarningNote | GapStart | GapEnd | Lost | StreamOpened | ThreadId | NetworkNote | DaqClock | FunctionNames
 _OfAMeter = MeterStarted | MeterReady | MeterMissed | Clock
-Note = Hello | Addresses | Landmarks | PythonStacks | _OfTheCapture | _OfItsData | _OfAMeter
+Note = Hello | Addresses | Landmarks | PythonStacks | PmuEvents | Turns | _OfTheCapture | _OfItsData | _OfAMeter
 
 
 class CodeFile(NamedTuple):

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from pyagent.agent.capture import targets
 from pyagent.agent.capture.inventory import Inventory, Selection
@@ -35,9 +36,11 @@ _WAIT_PROCESS_POLL_S = 0.02
 log = logging.getLogger(__name__)
 
 
-def captured_xml(options: Options, session: Session, inventory: Inventory, selection: Selection) -> bytes:
+def captured_xml(
+    options: Options, session: Session, inventory: Inventory, selection: Selection, templates: Sequence[Element]
+) -> bytes:
     awaited = options.wait_process or ""
-    return documents.build_captured(selection.choices, session, inventory.clusters, hardware_name(), awaited)
+    return documents.build_captured(selection.choices, session, inventory.clusters, hardware_name(), awaited, templates)
 
 
 class Capture:
@@ -48,6 +51,7 @@ class Capture:
         session: Session,
         inventory: Inventory,
         selection: Selection,
+        is_for_gatords_client: bool = False,
     ) -> None:
         self._options = options
         self._inherited = inherited
@@ -67,6 +71,7 @@ class Capture:
         self._last_usage: Usage | None = None
         self._outbox = Outbox()
         self._poller = Poller(self._outbox, options.poll_rate)
+        self._poller.encoder.keeps_order = is_for_gatords_client
         self.mapped_files: dict[CodeFile, tuple[int, int]] = {}
         sampling = Sampling(
             rate_hz=session.sample_rate_hz or 0,
@@ -80,6 +85,7 @@ class Capture:
             python=not options.no_python,
             explains_waits=session.exclude_kernel is not True,
             expects_calls=bool(options.models or options.python_region or options.region),
+            is_for_gatords_client=is_for_gatords_client,
         )
         may_be_joined = bool(options.last or not options.output)
         self._run = Run(sampling, self._outbox, self._poller.add, inherited.spawn, may_be_joined)

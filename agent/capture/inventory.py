@@ -99,7 +99,12 @@ class Inventory:
 
     def select(self, choices: Iterable[Choice] | None) -> Selection:
         selection = Selection({collector: [] for collector in self.collectors}, {})
-        for choice in self.defaults() if choices is None else choices:
+        choices = self.defaults() if choices is None else list(choices)
+        named = {choice.name.lower() for choice in choices}
+        choices += [
+            Choice(name) for name, entry in self._entries.items() if entry.offer.is_forced and name not in named
+        ]
+        for choice in choices:
             entry = self._entries.get(choice.name.lower())
             if reason := _why_not(entry, choice):
                 selection.left_out.setdefault(reason, []).append(choice.name)

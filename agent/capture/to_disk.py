@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -> None:
     options, session, inventory = settings.options, settings.session, settings.first_inventory
-    selection = inventory.select(settings.choices)
+    selection = inventory.select(settings.configuration.choices)
     capture = Capture(options, inherited, session, inventory, selection)
     namer = Namer(capture, settings, session)
     if not options.no_symbols:
@@ -57,7 +57,7 @@ async def capture_to_disk(name: str, settings: Settings, inherited: Inherited) -
 
 def folder_documents(settings: Settings, selection: Selection) -> dict[str, bytes]:
     options, inventory = settings.options, settings.first_inventory
-    captured = captured_xml(options, settings.session, inventory, selection)
+    captured = captured_xml(options, settings.session, inventory, selection, settings.configuration.templates)
     return {
         CAPTURED: stamp_captured(captured, int(time.time()), local=True),
         COUNTERS: inventory.counters_xml(options.is_system_wide),

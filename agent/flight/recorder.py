@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 async def record_flight(name: str, settings: Settings, inherited: Inherited) -> None:
     options, inventory = settings.options, settings.first_inventory
-    selection = inventory.select(settings.choices)
+    selection = inventory.select(settings.configuration.choices)
     capture = Capture(options, inherited, settings.session, inventory, selection)
     saves = Saves(name, folder_documents(settings, selection))
     recorder = _Recorder(capture, settings, saves, _watcher_for(options.save_when, settings, selection))

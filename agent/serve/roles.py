@@ -15,7 +15,7 @@ from pyagent.agent.settings import Settings
 from pyagent.link.admission import Peer
 from pyagent.link.local_users import own_users
 from pyagent.wire.errors import Failure
-from pyagent.wire.xml.configuration import REVISION, build_configuration, parse_configuration
+from pyagent.wire.xml.configuration import REVISION, Configuration, build_configuration
 from pyagent.wire.xml.session import Session, parse_session
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ class Owner(ClientSession):
         self._session = settings.session
         self._has_delivered_session = False
         self._own_session = Session(live_rate_ms=settings.session.live_rate_ms)
-        self._choices = settings.choices
-        self._inventory = settings.inventory()
+        self._configuration = settings.configuration
+        self._inventory = settings.inventory(lists_all_events=True)
 
     @property
     def links(self) -> list[ClientLink]:
@@ -70,13 +70,17 @@ class Owner(ClientSession):
             self.shared.interrupt(cause, from_terminal)
 
     def document(self, name: str) -> bytes:
-        inventory, choices = self._inventory, self._choices
+        inventory, (choices, templates) = self._inventory, self._configuration
         answers: dict[str, Callable[[], bytes]] = {
             "events": inventory.events_xml,
             "counters": lambda: inventory.counters_xml(self._options.is_system_wide),
             "defaults": lambda: build_configuration(inventory.defaults()),
-            "configuration": lambda: build_configuration(inventory.defaults() if choices is None else choices),
-            "captured": lambda: captured_xml(self._options, self._session, inventory, inventory.select(choices)),
+            "configuration": lambda: build_configuration(
+                inventory.defaults() if choices is None else choices, templates
+            ),
+            "captured": lambda: captured_xml(
+                self._options, self._session, inventory, inventory.select(choices), templates
+            ),
         }
         return answers[name]()
 
@@ -87,12 +91,12 @@ class Owner(ClientSession):
             if self._options.max_duration is not None:  # the agent's -t holds for the whole capture
                 self._own_session = self._session._replace(duration_s=0)
         elif root.tag == "configurations":
-            self._choices = parse_configuration(root)
-            if self._choices is None:
+            self._configuration = Configuration.from_element(root)
+            if self._configuration.choices is None:
                 log.warning("a configuration older than revision %d was delivered; the defaults apply", REVISION)
             if not self.link.wants_notes:  # our own client chooses for its capture only
                 try:
-                    self._settings.keep(self._choices)
+                    self._settings.keep(self._configuration)
                 except Failure as error:
                     log.warning("%s", error)
         return root.tag in ("session", "configurations")
@@ -116,7 +120,8 @@ class Owner(ClientSession):
         options, session = self._options, self._session
         if self._has_delivered_session:
             session = session._replace(duration_s=options.max_duration or 0, one_shot_bytes=0)
-        capture = Capture(options, self._inherited, session, self._inventory, self._inventory.select(self._choices))
+        selection = self._inventory.select(self._configuration.choices)
+        capture = Capture(options, self._inherited, session, self._inventory, selection, not self.link.wants_notes)
         ends_with_targets = bool(options.has_target or session.command) and session.stop_on_exit is not False
         log.info("capturing for %s", self.peer)
         namer = Namer(capture, self._settings, session)

@@ -128,6 +128,8 @@ def _summary(capture: Capture, key: int, pooled: _Running, cores: dict[int, _Run
         entry["energy_j"], entry["covered_s"] = energy.total if energy.covered_s > 0 else None, energy.covered_s
         if counter.is_from_program and energy.mean is not None:  # it is set at no steady rate
             entry["mean"] = energy.mean
+    if (share := capture.journal.counted_shares.get(key)) is not None:
+        entry["counted_percent"] = 100 * share
     if cores:
         entry["cores"] = {str(core): each.statistics(counter) for core, each in sorted(cores.items())}
     return entry

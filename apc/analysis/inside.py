@@ -65,14 +65,19 @@ class Inside:
             is_own |= _within(where(spans, is_anyones), pid_of(task[is_anyones]), samples.time_ns, pid_of(samples.task))
         return is_own, in_process
 
-    def add(self, samples: Samples, stacks: CallStacks) -> None:
+    def own_of(self, samples: Samples) -> Mask:
+        return np.zeros(len(samples.time_ns), bool) if (whose := self._whose(samples)) is None else whose[0]
+
+    def add(self, samples: Samples, stacks: CallStacks) -> Mask:
+        """Returns its own."""
         if (whose := self._whose(samples)) is None:
-            return
+            return np.zeros(len(samples.time_ns), bool)
         is_own, in_process = whose
         self._own.add(stacks, is_own)
         self._others.add(stacks, in_process & ~is_own)
         tids, which = numbered(tid_of(samples.task[is_own]))
         self._samples_by_thread.update(dict(zip(tids.tolist(), sums_by(which).tolist(), strict=False)))
+        return is_own
 
     def summary(self, symbols: list[Symbol], has_true_rate: bool) -> schema.Inside:
         """`has_true_rate` says that a busy core gave as many samples as the timer promises."""

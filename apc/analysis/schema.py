@@ -52,6 +52,7 @@ class _CounterOptions(TypedDict, total=False):
     energy_j: float | None  # only of power
     covered_s: float
     cores: dict[str, Statistics]
+    counted_percent: float  # only of an event that took turns
 
 
 class Counter(Statistics, _CounterOptions):
@@ -101,6 +102,24 @@ class Function(TypedDict):
     total: int
 
 
+class Vectors(TypedDict):
+    vector_percent: float | None
+    vector_kinds: list[str]
+
+
+class Metrics(TypedDict):
+    metrics: dict[str, float]
+    metric_errors: dict[str, float]
+
+
+class Efficiency(Vectors, Metrics):
+    pass
+
+
+class ProfiledFunction(Function, Efficiency):
+    pass
+
+
 class PythonFunction(TypedDict):
     name: str
     file: str
@@ -134,7 +153,7 @@ class _CpuUse(TypedDict):
     context_switches: int
 
 
-class Thread(_CpuUse):
+class Thread(_CpuUse, Metrics):
     tid: int
 
 
@@ -167,7 +186,7 @@ class Inside(Spread):
     remarks: list[str]
 
 
-class Region(Timing, Inside, Energy):
+class Region(Timing, Inside, Energy, Efficiency):
     name: str
     count: int
 
@@ -180,13 +199,15 @@ class UnfinishedCall(TypedDict):
     open_s: float
 
 
-class Layer(Timing, Energy):
+class Layer(Timing, Energy, Efficiency):
     name: str
     type: str | None
     backend: str | None
     inputs: list[int]
     count: int
     share_percent: float | None
+    samples: int
+    remarks: list[str]
 
 
 class Operator(TypedDict):
@@ -199,7 +220,7 @@ class Operator(TypedDict):
     share_percent: float | None
 
 
-class Network(Timing, Inside, Energy):
+class Network(Timing, Inside, Energy, Efficiency):
     runtime: str
     name: str | None
     pid: int
@@ -259,7 +280,8 @@ class Summary(_WhenAskedFor):
     idle_power_w: dict[str, float | None]
     meter_alignment: MeterAlignment | None
     power_total: PowerTotal | None
-    functions: list[Function]
+    metrics: dict[str, float]
+    functions: list[ProfiledFunction]
     inlined_functions: list[Function]
     python_samples: int
     python_functions: list[PythonFunction]

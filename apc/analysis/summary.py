@@ -4,6 +4,7 @@ import numpy as np
 
 from pyagent.apc.analysis import board, schema
 from pyagent.apc.analysis.counters import counter_summaries
+from pyagent.apc.analysis.efficiency.judge import Judge, Owners
 from pyagent.apc.analysis.networks.unseen import unseen_runtimes
 from pyagent.apc.analysis.profile.functions import Profile, Tally
 from pyagent.apc.analysis.profile.lines import LineTally, hottest_lines, notes_on_names
@@ -12,9 +13,10 @@ from pyagent.apc.analysis.slow.calls import add_slow_calls
 from pyagent.apc.analysis.slow.off_cpu import off_cpu
 from pyagent.apc.analysis.threads import CpuUse
 from pyagent.apc.analysis.work import Work, unfinished_calls
-from pyagent.apc.decode.columns import pid_of, tid_of, where
+from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of, where
 from pyagent.apc.energy.calls import idle_power
 from pyagent.apc.model.capture import Capture
+from pyagent.apc.symbols.names import Symbol
 from pyagent.apc.unwind.trust import notes_on_cuts
 from pyagent.terminal.units import in_units
 from pyagent.wire.data.frames import WAITS_ATTRIBUTE
@@ -27,12 +29,17 @@ def summarise(
     capture: Capture, profile: Profile, benchmark: board.Benchmark | None = None, most_markers: int | None = None
 ) -> schema.Summary:
     facts, journal, captured = capture.facts, capture.journal, capture.contents.captured
-    cpu, work = CpuUse(capture), Work(capture)
-    running, leaving, lines = _count_samples(capture, profile, cpu, work)
-    functions = running.functions(profile.symbols)
-    counters = counter_summaries(capture)
-    warnings = [*journal.warnings, *cpu.warnings(), *unseen_runtimes(capture)]
-    threads = cpu.threads()
+    judge, owners = Judge(capture), Owners()
+    cpu, work = CpuUse(capture), Work(capture, judge)
+    running, leaving, lines = _count_samples(capture, profile, cpu, work, owners)
+    _count_events(capture, profile, cpu, work, owners, judge)
+    judge.take_totals(counters := counter_summaries(capture))
+    functions: list[schema.ProfiledFunction] = [
+        {**each, **judge.figures(owners, profile.names.number_of(Symbol(each["name"], each["module"])))}
+        for each in running.functions(profile.symbols)
+    ]
+    warnings = [*journal.warnings, *cpu.warnings(), *judge.warnings(), *unseen_runtimes(capture)]
+    threads = cpu.threads(judge)
     followed_s = sum(thread["cpu_time_s"] for thread in threads)
     has_true_rate = bool(facts.timer_keys and captured.sample_rate_hz)
     if has_true_rate and (shortfall := _shortfall(running.samples / captured.sample_rate_hz, followed_s)):
@@ -90,6 +97,7 @@ def summarise(
         "idle_power_w": idle_power(capture),
         "meter_alignment": _alignment(capture),
         "power_total": board.power_total(capture, counters),
+        "metrics": judge.of_the_capture,
         "functions": functions,
         "inlined_functions": lines.inlined_functions(functions),
         "python_samples": len(python.frame),
@@ -107,8 +115,10 @@ def summarise(
     }
 
 
-def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) -> tuple[Tally, Tally, LineTally]:
-    """The one pass over the samples. Returns the profile, where threads left the CPU, and the profile's lines."""
+def _count_samples(
+    capture: Capture, profile: Profile, cpu: CpuUse, work: Work, functions: Owners
+) -> tuple[Tally, Tally, LineTally]:
+    """Returns the profile, where threads left the CPU, and the profile's lines."""
     running, leaving, lines, keys = Tally(), Tally(), LineTally(profile.names), capture.profile_keys
     switch_keys = () if WAITS_ATTRIBUTE in capture.facts.attributes else (LEADER_KEY,)
     # What other threads did during a region is part of its figures, whichever thread was asked for.
@@ -120,9 +130,22 @@ def _count_samples(capture: Capture, profile: Profile, cpu: CpuUse, work: Work) 
             samples, is_wanted = where(samples, is_profile), is_wanted[is_profile]
             running.add(stacks := profile.stacks(samples), is_wanted)
             lines.add(stacks.leaves, is_wanted)
+            functions.instructions.add(stacks.leaves.function[is_wanted], stacks.leaves.vector[is_wanted])
             cpu.add_samples(where(samples, is_wanted))
             work.add_samples(samples, stacks)
     return running, leaving, lines
+
+
+def _count_events(capture: Capture, profile: Profile, cpu: CpuUse, work: Work, functions: Owners, judge: Judge) -> None:
+    """The PMU's samples, which have no callers."""
+    all_threads = capture.with_selection(capture.selection._replace(tid=None))
+    for samples in all_threads.samples(judge.event_keys) if judge.event_keys else ():
+        keys, key = numbered(samples.key)
+        judge.all_events.update(dict(zip(keys.tolist(), sums_by(key).tolist(), strict=True)))
+        work.add_events(samples)
+        if len((samples := where(samples, capture.selection.has_tasks(samples.task))).key):
+            functions.events.add(profile.stacks(samples).leaves.function, samples.key)
+            cpu.add_events(samples)
 
 
 def _shortfall(sampled_s: float, cpu_time_s: float) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pyagent.apc.analysis.efficiency.judge import Judge
+from pyagent.apc.analysis.efficiency.mix import pair_counts
 from pyagent.apc.analysis.schema import Process, Thread
 from pyagent.apc.decode.blocks import Ending, Samples
 from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of
@@ -31,12 +33,14 @@ class _Use:
     exits: int = 0
     samples: int = 0
     last_ns: int = EARLIEST
+    events: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)  # PMU samples, by key
 
     def add(self, other: "_Use") -> None:
         self.running_ns += other.running_ns
         self.switches += other.switches
         self.exits += other.exits
         self.samples += other.samples
+        self.events.update(other.events)
 
 
 class CpuUse:
@@ -71,7 +75,19 @@ class CpuUse:
     def add_samples(self, samples: Samples) -> None:
         self._add(samples.task, samples.time_ns, {"samples": None})
 
+    def add_events(self, samples: Samples) -> None:
+        uses, group = self._uses_of(samples.task, samples.time_ns)
+        for place, key, count in pair_counts(group, samples.key):
+            uses[place].events[key] += count
+
     def _add(self, task: Words, time_ns: Words, amounts: dict[str, Any]) -> None:
+        uses, group = self._uses_of(task, time_ns)
+        for field, amount in amounts.items():
+            for use, total in zip(uses, sums_by(group, amount, len(uses)).tolist(), strict=False):
+                setattr(use, field, getattr(use, field) + total)
+
+    def _uses_of(self, task: Words, time_ns: Words) -> tuple[list[_Use], Words]:
+        """With the place among them of each row."""
         tasks, task_place = numbered(task)
         name_count = len(self._names.names)
         groups, group = numbered(task_place * name_count + self._names.at(tid_of(task), time_ns))
@@ -81,9 +97,7 @@ class CpuUse:
         uses = [self._uses[key] for key in keys]
         for use, at_ns in zip(uses, last_ns.tolist(), strict=True):
             use.last_ns = max(use.last_ns, at_ns)
-        for field, amount in amounts.items():
-            for use, total in zip(uses, sums_by(group, amount, len(groups)).tolist(), strict=False):
-                setattr(use, field, getattr(use, field) + total)
+        return uses, group
 
     def _seconds(self, use: _Use) -> float:
         return (self._scale * use.running_ns + self._switch_ns * use.switches + self._exit_ns * use.exits) / 1e9
@@ -152,7 +166,7 @@ class CpuUse:
                     yield pid, tid, name, row
                     row = _Use()
 
-    def threads(self) -> list[Thread]:
+    def threads(self, judge: Judge) -> list[Thread]:
         threads: list[Thread] = [
             {
                 "pid": pid,
@@ -161,6 +175,7 @@ class CpuUse:
                 "cpu_time_s": self._seconds(use),
                 "samples": use.samples,
                 "context_switches": use.switches,
+                **judge.metrics(use.events, calls=1),
             }
             for pid, tid, name, use in self._rows()
         ]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pyagent.apc.decode.python_stacks import PythonLog
 from pyagent.wire import notes
+from pyagent.wire.metrics import PmuEvent
 
 
 class Gap(NamedTuple):
@@ -32,6 +33,8 @@ class Journal:
         self.names: list[notes.FunctionNames] = []
         self.landmarks: list[notes.Function] = []
         self.python = PythonLog()
+        self.pmu_events: list[PmuEvent] = []
+        self.counted_shares: dict[int, float] = {}  # by the key of a counter that takes turns
         self.stream_pids: dict[int, int] = {}
         self.thread_ids: dict[tuple[int, int], int] = {}  # by process and the thread's own id
         self.networks: dict[int, dict[int, notes.NetworkNote]] = {}  # by stream and number
@@ -79,6 +82,10 @@ class Journal:
             self.meter_clock.append(shifted)
         elif note["type"] == "names":
             self.names.append(note)
+        elif note["type"] == "pmu":
+            self.pmu_events = [PmuEvent(*row) for row in note["events"]]
+        elif note["type"] == "turns":
+            self.counted_shares |= {key: thousandths / 1000 for key, thousandths in note["shares"]}
         elif note["type"] == "stream":
             self.stream_pids[note["id"]] = note["pid"] & 0x7FFFFFFF
         elif note["type"] == "network":

@@ -13,6 +13,7 @@ from pyagent.apc.symbols.binary.symbol_table import SymbolTable
 from pyagent.apc.symbols.mapped import DELETED
 from pyagent.apc.unwind.links import links_at
 from pyagent.apc.unwind.table import function_ranges, function_starts
+from pyagent.apc.vectors.kinds import kinds_at
 from pyagent.wire.names import Findings, Segment, Source
 from pyagent.wire.notes import Function
 
@@ -62,6 +63,7 @@ def findings_in(
         files[0].build_id,
         code,
         source_trouble=trouble,
+        vectors=kinds_at(binary, offsets) if binary else (),
     )
 
 

@@ -11,6 +11,7 @@ from pyagent.wire.data.words import Words
 from pyagent.wire.names import Source
 
 NO_SYMBOL = -1
+NOT_DECODED = -1
 
 
 class Leaves(NamedTuple):
@@ -18,6 +19,7 @@ class Leaves(NamedTuple):
 
     function: Words  # the one whose machine code it was, and so never an inlined one; NO_SYMBOL for an empty stack
     source: Words  # an index into `Sources.all`
+    vector: Words  # the bits of `Vector` for its instruction, or NOT_DECODED
 
 
 class Frames(NamedTuple):
@@ -47,10 +49,11 @@ class Sources:
     def innermost_inlined(self, number: int) -> int:
         return self._inlined[self._starts[number]] if self.all[number].inlined else NO_SYMBOL
 
-    def frames(self, located: Located, functions: Words, sources: Words) -> Frames:
-        """Given the function and the source of each located frame."""
+    def frames(self, located: Located, functions: Words, sources: Words, vectors: Words) -> Frames:
+        """Given the function, the source and the kind of instruction of each located frame."""
         first = np.where(np.diff(located.starts) > 0, located.starts[:-1], len(functions))[located.of_sample]
-        leaves = Leaves(np.append(functions, NO_SYMBOL)[first], np.append(sources, 0)[first])
+        columns = (functions, NO_SYMBOL), (sources, 0), (vectors, NOT_DECODED)
+        leaves = Leaves(*(np.append(column, without_stack)[first] for column, without_stack in columns))
         if not self._inlined:
             return Frames(located.starts, functions, leaves)
         if len(self._arrays[1]) < len(self._starts):

@@ -1,7 +1,7 @@
 """Names for a capture's addresses: its own first, then what this machine can add."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,14 @@ from pyagent.apc.decode.blocks import Addresses
 from pyagent.apc.decode.columns import distinct
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.model.locations import KERNEL, Located
-from pyagent.apc.symbols.frames import Frames, Sources
+from pyagent.apc.symbols.frames import NOT_DECODED, Frames, Sources
 from pyagent.apc.symbols.listings import kernel_functions
 from pyagent.apc.symbols.mapped import DELETED, VDSO_PATHS
 from pyagent.apc.symbols.on_host import HostSearch
 from pyagent.wire.data.words import Words
 from pyagent.wire.names import Findings, joined, read_names
 from pyagent.wire.notes import JIT_PATH, CodeFile, Function
+from pyagent.wire.vectors import Vector
 
 _UNKNOWN = -1
 _LAST_OFFSET = (1 << 64) - 1
@@ -64,13 +65,24 @@ def _without_overlaps(functions: Iterable[Function]) -> Iterator[Function]:
         enclosing.append((end, name))
 
 
+class _ByOffset:
+    def __init__(self, values: Mapping[int, int], otherwise: int) -> None:
+        offsets = sorted(values)
+        self._offsets = np.array([*offsets, _LAST_OFFSET], np.uint64)
+        self._values = np.array([*(values[offset] for offset in offsets), otherwise], np.int32)
+
+    def at(self, offsets: Addresses) -> Words:
+        place = np.searchsorted(self._offsets, offsets)
+        return self._values[np.where(self._offsets[place] == offsets, place, -1)]
+
+
 class _Known(NamedTuple):
     """Of one file."""
 
     findings: Findings
     tables: list[_Table]  # the most trusted first
-    source_offsets: Addresses  # sorted
-    source_numbers: Words
+    source_numbers: _ByOffset
+    vectors: _ByOffset
 
 
 class Names:
@@ -90,13 +102,14 @@ class Names:
 
     def frames(self, located: Located) -> Frames:
         """With a frame of its own for each inlined function."""
-        functions, sources = np.empty(len(located.file), np.int32), np.zeros(len(located.file), np.int32)
+        functions, sources, vectors = np.empty((3, len(located.file)), np.int32)
         for file, rows in located.by_file():
             functions[rows] = self.numbers_at(file, offsets := located.offset[rows])
-            if len((known := self._of(file)).source_offsets):
-                place = np.searchsorted(known.source_offsets, offsets, "right") - 1
-                sources[rows] = known.source_numbers[place] * (known.source_offsets[place] == offsets)
-        return self.sources.frames(located, functions, sources)
+            sources[rows], vectors[rows] = (
+                (known := self._of(file)).source_numbers.at(offsets),
+                known.vectors.at(offsets),
+            )
+        return self.sources.frames(located, functions, sources, vectors)
 
     def numbers_at(self, file: CodeFile, offsets: Addresses) -> Words:
         """Indexes into `symbols`, of the functions whose machine code is there."""
@@ -151,16 +164,16 @@ class Names:
             if added.build_id and added.build_id in (file.build_id, stored.build_id)
             else (stored.functions, added.functions)
         )
-        by_offset = sorted(dict(findings.sources).items())
-        numbers = [
-            self.sources.number_of(source, [self.number_of(Symbol(name, module)) for name in source.inlined])
-            for _, source in by_offset
-        ]
+        numbers = {
+            offset: self.sources.number_of(source, [self.number_of(Symbol(name, module)) for name in source.inlined])
+            for offset, source in sorted(dict(findings.sources).items())
+        }
         return _Known(
             findings,
             [_Table(each) for each in (*lists, unnamed) if each],
-            np.array([offset for offset, _ in by_offset], np.uint64),
-            np.array(numbers, np.int64),
+            _ByOffset(numbers, 0),
+            # Linux keeps off the vector registers, except for cryptography and RAID.
+            _ByOffset(dict(findings.vectors), Vector.SCALAR if file == KERNEL else NOT_DECODED),
         )
 
 

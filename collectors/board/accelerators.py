@@ -30,7 +30,7 @@ class AcceleratorCollector(PolledCollector):
             if not of_kind:
                 yield nothing_found(_counter(kind, "awake" if kind == "dsp" else "busy"), tried, _REMEDY)
         if os.path.lexists(f"{root}/sys/class/devfreq/dmc/load"):
-            counter = Counter("dmc_busy", "Memory controller", "Busy", "%")
+            counter = Counter("dmc_busy", "Memory controller", "Busy", "%", description="Load, as devfreq has it")
             yield gpus.devfreq_load(f"{root}/sys/class/devfreq/dmc").polled({ONLY: counter}, default_hz=10)
 
 
@@ -77,7 +77,7 @@ def _works_now(sensor: Sensor) -> bool:
 def _counter(prefix: str, figure: str) -> Counter:
     meaning = figure.rpartition("_")[2]
     title = prefix.replace("_", " ").upper()
-    description = f"{ACCELERATOR_MEANINGS[meaning].capitalize()}." if meaning in ACCELERATOR_MEANINGS else ""
+    description = f"{ACCELERATOR_MEANINGS.get(meaning, f'its {meaning}, as the driver has it').capitalize()}."
     unit = "Hz" if meaning == "clock" else "%"
     if meaning == "clock":
         title += " frequency"  # a viewer draws one chart for each title

@@ -115,7 +115,8 @@ def _source(chip: Chip, name: str, feature: str, number: int) -> Polled:
     channel, growth = f"{feature}{number}", Growth()
     kind = "delta" if feature == "energy" else "absolute"
     attributes = {"rendering_type": "line", "series_composition": "overlay"}
-    counter = Counter(name, title, chip.label(channel) or channel, unit, kind, multiplier, "", "Hardware Monitor")
+    meaning = f"The channel {channel} of the chip {chip.name}"
+    counter = Counter(name, title, chip.label(channel) or channel, unit, kind, multiplier, meaning, "Hardware Monitor")
     path = f"{chip.folder}/{channel}_input"
 
     def parse(text: bytes) -> Readings:

@@ -40,7 +40,9 @@ class PowerCollector(PolledCollector):
         root, name_of = self.board.root, Namer("power")
 
         def counter(label: str, role: Mapping[str, str]) -> Counter:
-            return Counter(name_of(label), "Power", label, "W", category="Power", attributes=role)
+            return Counter(
+                name_of(label), "Power", label, "W", "absolute", 1, f"Drawn by {label}", "Power", attributes=role
+            )
 
         rails = [*_monitor_chips(root), *_rapl_zones(root), *_batteries(root)]
         for label, sensor, role in rails:
@@ -48,7 +50,9 @@ class PowerCollector(PolledCollector):
         if "bcm2712" in compatible(root):
             pmic = raspberry.firmware_sensor(root, "pmic_read_adc", raspberry.parse_pmic, 0.1)
             counters = {rail: counter(rail, _one_of(len(raspberry.PMIC_RAILS))) for rail in raspberry.PMIC_RAILS}
-            counters[raspberry.INPUT_VOLTAGE] = Counter("voltage_EXT5V", "Voltage", "Input", "V", category="Power")
+            counters[raspberry.INPUT_VOLTAGE] = Counter(
+                "voltage_EXT5V", "Voltage", "Input", "V", "absolute", 1, "Of the supply", "Power"
+            )
             yield pmic._replace(note="The PMIC does not see USB, HATs or NVMe.").polled(counters, FAST_HZ)
         elif not rails:
             tried = (f"{hwmon.CLASS}/*/power*_input", IIO[0], RAPL, f"{SUPPLIES} of type Battery")

@@ -32,7 +32,11 @@ class ThermalCollector(PolledCollector):
         name_of = Namer("temp")
 
         def counter(label: str) -> dict[str, Counter]:
-            return {ONLY: Counter(name_of(label), "Temperature", label, "°C", category="Temperatures")}
+            return {
+                ONLY: Counter(
+                    name_of(label), "Temperature", label, "°C", "absolute", 1, f"Of the sensor {label}", "Temperatures"
+                )
+            }
 
         zones = {folder: read_text(f"{folder}/type") or os.path.basename(folder) for folder in find(root, ZONES)}
         for folder, zone in zones.items():

@@ -67,7 +67,16 @@ class DaqCollector(Collector):
         attributes = {"display": "average", KIND_ATTRIBUTE: DAQ_KIND, WINDOW_ATTRIBUTE: f"{1 / layout.rate_hz:g}"}
         self._columns = {f"{each.quantity.lower()}_daq{each.channel}": each for each in layout.columns if each}
         for name, (channel, quantity, _) in self._columns.items():
-            counter = Counter(name, quantity, f"Channel {channel}", _UNITS[quantity], multiplier=1e-3, category="Power")
+            counter = Counter(
+                name,
+                quantity,
+                f"Channel {channel}",
+                _UNITS[quantity],
+                "absolute",
+                1e-3,
+                f"Measured by {layout.meter}",
+                "Power",
+            )
             yield Offer(
                 counter._replace(attributes=attributes), f"{layout.meter} at {self._meter.endpoint}", default=True
             )

@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING
 from pyagent.collectors.base import Board, Chosen, Collector, Gap, Offer, Pace, Recipient, Run, gap_note, now_ns
 from pyagent.collectors.cpus import PMU_FOLDER, core_pmus, cpus_in_state, find_clusters
 from pyagent.collectors.perf import event, processes
-from pyagent.collectors.perf.counters.offers import SCHED_SWITCH, PerfOffer, perf_offers
+from pyagent.collectors.perf.counters.hardware import metrics_of
+from pyagent.collectors.perf.counters.offer import PerfOffer
+from pyagent.collectors.perf.counters.offers import SCHED_SWITCH, perf_offers
 from pyagent.collectors.perf.counters.pmu import NO_PMU, Pmu
+from pyagent.collectors.perf.counters.scaling import turns_note
 from pyagent.collectors.perf.counters.tracefs import find_tracefs
 from pyagent.collectors.perf.drain import Drain
 from pyagent.collectors.perf.hotplug import HotplugWatch
@@ -28,6 +31,7 @@ from pyagent.linux.processes import all_pids
 from pyagent.wire.data import perf
 from pyagent.wire.data.frames import UNWIND_ATTRIBUTE, WAITS_ATTRIBUTE, Attrs, attrs_frame
 from pyagent.wire.errors import Failure
+from pyagent.wire.notes import PmuEvents
 
 if TYPE_CHECKING:
     from pyagent.collectors.perf.copies.unwinder import Unwinder
@@ -59,11 +63,14 @@ class PerfCollector(Collector):
         self._stack = contextlib.AsyncExitStack()
         self._drain: Drain | None = None
         self._unwinder: Unwinder | None = None
+        self._pmus: list[Pmu] = []
+        self._pmu_note: PmuEvents = {"type": "pmu", "events": []}
+        self._turns_note = turns_note({})
 
     def describe(self) -> Iterable[Offer]:
         folders = core_pmus()
-        pmus = [Pmu(cluster, folders) for cluster in find_clusters()]
-        for each in perf_offers(self.board, self._access, pmus, self._tracefs):
+        self._pmus = [Pmu(cluster, folders) for cluster in find_clusters()]
+        for each in perf_offers(self.board, self._access, self._pmus, self._tracefs):
             self._offers[each.offer.counter.name] = each
             yield each.offer._replace(can_sample=not each.offer.counter.is_derived)
 
@@ -74,6 +81,9 @@ class PerfCollector(Collector):
         lacking = [f"no samples inside the kernel and no tracepoints: {access.no_kernel}"] if access.no_kernel else []
         if any(each.offer.missing == NO_PMU for each in self._offers.values()):
             lacking.append(f"no hardware counters: {NO_PMU}")
+        for pmu in (pmu for pmu in self._pmus if pmu.cpus):
+            if groups := [group for group in self.board.metric_groups if not metrics_of(pmu, [group])]:
+                lacking.append(f"no -M {', '.join(groups)} on {pmu.cluster.name}, which lacks the events")
         return ". Also ".join(lacking)
 
     def prepare(self, run: Run, chosen: Sequence[Chosen]) -> None:
@@ -96,6 +106,7 @@ class PerfCollector(Collector):
         run.rings = list(self._rings.values())
         run.switch_format = layout.formats[SCHED_SWITCH] if layout.traces_switches else b""
         self._announce(layout, owner, plan)
+        self._pmu_note["events"] += layout.pmu_events
         self._events = OpenEvents(plan, self._rings)
         if copied:
             self._prepare_unwinding(layout, self._events, copied)
@@ -112,7 +123,7 @@ class PerfCollector(Collector):
         if sampling.inherit != "no" and not sampling.system_wide:
             run.perf_cpu_ns = (self._trackers or self._events).running_ns
         self._kallsyms = self._read_kallsyms()
-        if counting := [planned.chosen for planned in plan if planned.chosen and planned.only_counts]:
+        if counting := [planned.chosen for planned in plan if planned.chosen and planned.is_polled]:
             run.poll(self._events, counting, Pace())
 
     def _prepare_unwinding(self, layout: EventLayout, events: OpenEvents, copied_bytes: int) -> None:
@@ -235,6 +246,15 @@ class PerfCollector(Collector):
         recipient.send(attrs_frame((Attrs.KEYS, owners + [key for keys in self._keys.values() for key in keys])))
         for cpu in sorted(self._online):
             recipient.send(attrs_frame((Attrs.ONLINE, {"time": 0, "cpu": cpu})))
+        if self._pmu_note["events"]:
+            recipient.note(self._pmu_note)
+        if self._turns_note["shares"]:
+            recipient.note(self._turns_note)
+
+    def _note_turns(self) -> None:
+        if self._events and (note := turns_note(self._events.totals.scalers)) != self._turns_note:
+            self._turns_note = note
+            self._run.output.note(note)
 
     async def start(self) -> None:
         run = self._run
@@ -341,6 +361,7 @@ class PerfCollector(Collector):
         if self._drain is None:
             return
         self._drain.flush()
+        self._note_turns()
         with contextlib.suppress(OSError):
             before, self._online_text = self._online_text, self._online_file.read()
             if self._online_text == before:
@@ -352,6 +373,7 @@ class PerfCollector(Collector):
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
+        self._note_turns()
         try:
             await self._stack.aclose()
         finally:

@@ -1,20 +1,26 @@
 """Which events a capture opens. The sampled ones have gatord's layouts; for a program, its cheap ungrouped one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pyagent.collectors.base import Chosen, Sampling
 from pyagent.collectors.perf.copies.registers import kernel_registers
 from pyagent.collectors.perf.counters import tracefs
-from pyagent.collectors.perf.counters.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH, PerfOffer
+from pyagent.collectors.perf.counters.offer import PerfOffer
+from pyagent.collectors.perf.counters.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH
+from pyagent.collectors.perf.counters.pmu import Pmu
+from pyagent.collectors.perf.counters.scaling import READ_FORMAT
+from pyagent.collectors.perf.counters.turns import Wanted, arrange
 from pyagent.collectors.perf.event import USER_ONLY, Access
+from pyagent.wire.catalogue import CPU_FREQUENCY_TRACEPOINT
 from pyagent.wire.data import perf
 from pyagent.wire.data.perf import Attr, EventType, Flag, Read, Sample, Software
+from pyagent.wire.metrics import PmuEvent
 
 _EVERY_SAMPLE = Sample.TIME | Sample.STREAM_ID | Sample.IDENTIFIER
-_READ_FORMAT = Read.TIME_ENABLED | Read.TIME_RUNNING | Read.ID
 _TRACKING = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
 _ALONE = Flag.DISABLED | Flag.PINNED
+_FIRST_LONE_GROUP = 1 << 16
 _MAX_WAKEUP_BYTES = 1 << 20  # few wake-ups, and a batch that nearly always fits one frame
 
 _MAX_COPY_BYTES = 60 << 10  # a record has at most 64 KiB
@@ -40,6 +46,8 @@ class Planned(NamedTuple):
     chosen: Chosen | None = None
     joins_leader: bool = False
     is_on_demand: bool = False  # `WaitStacks` enables it
+    is_polled: bool = False  # the poller reads its exact totals
+    group: int = 0  # of a PMU's events, those with one number above 0 take their turns together
 
     @property
     def name(self) -> str:
@@ -47,8 +55,17 @@ class Planned(NamedTuple):
 
     @property
     def only_counts(self) -> bool:
-        """It writes no records: the poller reads it, which gives exact totals and never interrupts the program."""
+        """It writes no records, and so never interrupts the program."""
         return not next(iter(self.attrs.values())).sample_type
+
+
+def _in_group(planned: Planned, group: int) -> Planned:
+    attrs = {cpu: attr._replace(flags=attr.flags & ~Flag.PINNED) for cpu, attr in planned.attrs.items()}
+    return planned._replace(attrs=attrs, group=group)
+
+
+def _code_of(chosen: Chosen, offer: PerfOffer) -> int:
+    return offer.attr.config if offer.attr else chosen.choice.event or 0
 
 
 class EventLayout:
@@ -60,6 +77,7 @@ class EventLayout:
         self._tracefs = tracefs_folder
         self._cpus = cpus
         self.formats: dict[str, bytes] = {}
+        self.pmu_events: list[PmuEvent] = []
         self.traces_switches = sampling.system_wide and not (
             access.no_kernel or access.no_payloads or tracefs.why_missing(tracefs_folder, SCHED_SWITCH)
         )
@@ -98,10 +116,36 @@ class EventLayout:
             planned.append(
                 Planned(perf.TIMER_KEY, dict.fromkeys(self._cpus, self._timer()), None, self.traces_switches)
             )
-        for chosen, offer in counters:
-            cpus = self._cpus if offer.cpus is None else offer.cpus
-            planned.append(Planned(chosen.key, {cpu: self._counter(chosen, offer, cpu) for cpu in cpus}, chosen))
+        planned += (self._planned(chosen, offer) for chosen, offer in counters if offer.pmu is None)
+        for pmu in dict.fromkeys(offer.pmu for _, offer in counters if offer.pmu):
+            planned += self._of_a_core(pmu, [each for each in counters if each[1].pmu is pmu])
         return [self._with_registers(each, copy_bytes) for each in planned]
+
+    def _planned(self, chosen: Chosen, offer: PerfOffer) -> Planned:
+        attrs = {cpu: self._counter(chosen, offer, cpu) for cpu in (self._cpus if offer.cpus is None else offer.cpus)}
+        is_polled = not (chosen.choice.period or offer.always_sampled)
+        takes_turns = is_polled and offer.attr is not None and offer.pmu is None  # nothing tells how many fit its PMU
+        planned = Planned(chosen.key, attrs, chosen, is_polled=is_polled)
+        return _in_group(planned, _FIRST_LONE_GROUP + chosen.key) if takes_turns else planned
+
+    def _of_a_core(self, pmu: Pmu, counters: Sequence[tuple[Chosen, PerfOffer]]) -> Iterator[Planned]:
+        """Beside its totals each event gives a bare sample for every so many, which tells whose they were."""
+        sampling, wanted = self._sampling, [Wanted(_code_of(*each), bool(each[0].choice.period)) for each in counters]
+        rate_hz = sampling.rate_hz if not sampling.is_for_gatords_client and pmu.can_sample else 0
+        for place, code, name, group, period in arrange(pmu, wanted, rate_hz):
+            if place is None:
+                planned = Planned(0, {cpu: self._counting(pmu.attr(code, cpu), pmu.user_only) for cpu in pmu.cpus})
+            else:
+                planned = self._planned(*counters[place])
+            keys = planned.key * planned.is_polled, (perf.FIRST_PMU_SAMPLE_KEY + len(self.pmu_events)) * bool(period)
+            if period:
+                bare = {cpu: self._bare_samples(attr, period) for cpu, attr in planned.attrs.items()}
+                planned = planned._replace(key=keys[1], attrs=bare)
+            self.pmu_events.append(PmuEvent(pmu.cluster.name, name, group, *keys, period, pmu.width))
+            yield _in_group(planned, group) if group else planned
+
+    def _bare_samples(self, counting: Attr, period: int) -> Attr:
+        return self._recording(counting._replace(period=period), Sample.IP | Sample.TID, counting.flags, user_only=0)
 
     def _with_registers(self, planned: Planned, copy_bytes: int) -> Planned:
         """Waits that were not asked for, and a tracepoint that is only counted, can come far too often for copies."""
@@ -135,7 +179,7 @@ class EventLayout:
         if self.traces_switches:
             sample_type = Sample.TID | Sample.READ | Sample.PERIOD | Sample.RAW | stack
             switch = self._recording(self._tracepoint(SCHED_SWITCH)._replace(period=1), sample_type, flags)
-            return switch._replace(read_format=_READ_FORMAT | Read.GROUP)
+            return switch._replace(read_format=READ_FORMAT | Read.GROUP)
         flags |= Flag.CONTEXT_SWITCH
         if stack and not self._access.no_kernel:
             return self._recording(Attr(EventType.SOFTWARE, Software.CONTEXT_SWITCHES, 1), stack | Sample.PERIOD, flags)
@@ -145,39 +189,46 @@ class EventLayout:
         clock = Attr(EventType.SOFTWARE, Software.CPU_CLOCK, 10**9 // self._sampling.rate_hz)
         if self.traces_switches:
             return self._recording(clock, self._with_stack | Sample.READ, 0)._replace(
-                read_format=_READ_FORMAT | Read.GROUP
+                read_format=READ_FORMAT | Read.GROUP
             )
         return self._recording(clock, self._with_stack | Sample.PERIOD, _ALONE)
 
     def _counter(self, chosen: Chosen, offer: PerfOffer, cpu: int) -> Attr:
-        if offer.pmu is not None:
-            code = chosen.choice.event if chosen.counter.is_slot else offer.pmu.cycles
-            attr = offer.pmu.attr(code or 0, cpu)
+        user_only = offer.pmu.user_only if offer.pmu else USER_ONLY * (offer.attr is None)  # most others refuse it
+        if offer.attr is not None:
+            attr = offer.attr
+        elif offer.pmu is not None:
+            attr = offer.pmu.attr(_code_of(chosen, offer), cpu)
         elif offer.software is not None:
             attr = Attr(EventType.SOFTWARE, offer.software)
         else:
             attr = self._tracepoint(offer.tracepoint)
         period = chosen.choice.period or int(offer.always_sampled)
         if not period:
-            return attr._replace(flags=_ALONE | self._flags | self._exclusions(attr))
+            return self._counting(attr, user_only)
         sample_type = self._with_stack | (Sample.READ if self._sampling.system_wide else 0)
         # Asked for PERIOD, the kernel samples a software event every time, whatever its period.
         if period == 1 or (not self._sampling.system_wide and (offer.pmu or offer.software in CLOCKS)):
             sample_type |= Sample.PERIOD
-        if chosen.counter.attributes.get("arg"):
+        if chosen.counter.attributes.get("arg") or offer.tracepoint == CPU_FREQUENCY_TRACEPOINT:
             sample_type |= Sample.RAW
-        return self._recording(attr._replace(period=period), sample_type, _ALONE)
+        return self._recording(attr._replace(period=period), sample_type, _ALONE, user_only)
+
+    def _counting(self, attr: Attr, user_only: int) -> Attr:
+        return attr._replace(flags=_ALONE | self._flags | self._exclusions(attr) & user_only, read_format=READ_FORMAT)
 
     def _tracepoint(self, tracepoint: str) -> Attr:
         if tracepoint not in self.formats:
             self.formats[tracepoint] = tracefs.read_format(self._tracefs, tracepoint)
         return Attr(EventType.TRACEPOINT, perf.parse_format(self.formats[tracepoint])[0])
 
-    def _recording(self, attr: Attr, sample_type: int, flags: int) -> Attr:
-        flags |= self._flags | self._exclusions(attr) | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID | Flag.WATERMARK
+    def _recording(self, attr: Attr, sample_type: int, flags: int, user_only: int = USER_ONLY) -> Attr:
+        flags |= (
+            self._flags | self._exclusions(attr) & user_only | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID | Flag.WATERMARK
+        )
         return attr._replace(
             sample_type=self._sample_type | sample_type,
-            read_format=_READ_FORMAT,
+            read_format=READ_FORMAT,
             flags=flags | (Flag.EXCLUDE_CALLCHAIN_KERNEL if self._sampling.exclude_kernel else 0),
             clockid=perf.CLOCK_MONOTONIC_RAW,
         )

@@ -2,45 +2,41 @@
 
 import errno
 import os
-import struct
-import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
 
 from pyagent.collectors.base import Gap, Readings
 from pyagent.collectors.perf import event
+from pyagent.collectors.perf.counters.scaling import READING
 from pyagent.collectors.perf.layout import Planned
 from pyagent.collectors.perf.ring import Ring
+from pyagent.collectors.perf.totals import OpenEvent, Raw, Totals
 from pyagent.wire.data import perf
 from pyagent.wire.errors import Failure
 
-_TAKEN = Gap("the PMU has no free counter for it; ask for fewer, or end the other profiler")
-_TIME_RUNNING = struct.Struct("=16xQ8x")  # in what a recording event reads as
+
+def _read(fd: int) -> bytes:
+    return os.read(fd, READING.size)
 
 
-class _Open:
-    def __init__(self, fd: int, planned: Planned, cpu: int) -> None:
-        self.fd = fd
-        self.planned = planned
-        self.cpu = cpu
-        self.total = 0
-
-
-_Totals = list[tuple[_Open, bytes]]
+def _raws(events: Collection[OpenEvent]) -> list[Raw]:
+    clocks = {fd: _read(fd) for fd in {each.clock_fd for each in events} if fd is not None}
+    return [(each, _read(each.fd), b"" if each.clock_fd is None else clocks[each.clock_fd]) for each in events]
 
 
 class OpenEvents:
-    """Also the poller's source for the events that only count."""
+    """Also the poller's source for the events' totals."""
 
     def __init__(self, plan: Sequence[Planned], rings: Mapping[int, Ring]) -> None:
         self._plan = plan
         self._rings = rings
         self._lock = threading.Lock()  # between the poller's reads and CPUs or threads that come and go
-        self._open: dict[tuple[int, int], list[_Open]] = {}  # by thread and CPU
-        self._counting: dict[int, _Open] = {}  # by descriptor
-        self._final_totals: _Totals = []  # of events closed since the last read
+        self._open: dict[tuple[int, int], list[OpenEvent]] = {}  # by thread and CPU
+        self._counting: dict[int, OpenEvent] = {}  # by descriptor
+        self._final_totals: list[Raw] = []  # of events closed since the last read
         self._is_demanded = False
         self.copying: dict[int, perf.Attr] = {}  # by perf id: every event that ever copied stacks
+        self.totals = Totals(plan)
         self.refused: dict[str, Gap] = {}
 
     @property
@@ -49,15 +45,18 @@ class OpenEvents:
 
     def open(self, tid: int, cpu: int) -> list[tuple[int, int]]:
         """Perf ids with their keys. Raises ProcessLookupError if the thread has ended."""
-        opened: list[_Open] = []
+        opened: list[OpenEvent] = []
         try:
             for planned in self._plan:
-                if (fd := self._open_one(planned, tid, cpu, opened[0].fd if planned.joins_leader else -1)) is not None:
-                    opened.append(_Open(fd, planned, cpu))
+                fellows = (each.fd for each in opened if planned.group and each.planned.group == planned.group)
+                group_fd = opened[0].fd if planned.joins_leader else next(fellows, -1)
+                if (fd := self._open_one(planned, tid, cpu, group_fd)) is not None:
+                    clock_fd = opened[0].fd if planned.group and tid != event.ANY else None
+                    opened.append(OpenEvent(fd, planned, cpu, group_fd >= 0, clock_fd))
         finally:
             with self._lock:
                 self._open[tid, cpu] = opened
-                self._counting |= {each.fd: each for each in opened if each.planned.only_counts}
+                self._counting |= {each.fd: each for each in opened if each.planned.is_polled}
         recording = [each for each in opened if not each.planned.only_counts]
         for each in recording:
             if each.planned.attrs[cpu].user_stack_bytes:
@@ -68,20 +67,23 @@ class OpenEvents:
     def _open_one(self, planned: Planned, tid: int, cpu: int, group_fd: int) -> int | None:
         if (attr := planned.attrs.get(cpu)) is None:
             return None
+        if group_fd >= 0:  # it is on whenever its group is
+            attr = attr._replace(flags=attr.flags & ~(perf.Flag.DISABLED | perf.Flag.ENABLE_ON_EXEC))
         try:
             return event.open_event(attr, tid, cpu, group_fd)
         except OSError as error:
             if error.errno == errno.EMFILE:
                 raise Failure("too many threads and counters for the limit on open files; raise `ulimit -Hn`") from None
-            if planned.chosen is None or error.errno == errno.ESRCH:
+            if not (planned.chosen or planned.group) or error.errno == errno.ESRCH:
                 raise
-            self.refused[planned.name] = Gap(f"the kernel refused to open it ({error.strerror})")
+            if planned.chosen:
+                self.refused[planned.name] = Gap(f"the kernel refused to open it ({error.strerror})")
             return None
 
     def enable(self, places: Collection[tuple[int, int]]) -> None:
         for place in places:
             for each in self._open[place]:
-                if not each.planned.joins_leader and (self._is_demanded or not each.planned.is_on_demand):
+                if not each.is_member and (self._is_demanded or not each.planned.is_on_demand):
                     event.enable(each.fd)
 
     def _on_demand(self) -> list[int]:
@@ -93,44 +95,35 @@ class OpenEvents:
             (event.enable if is_demanded else event.disable)(fd)
 
     def count_on_demand(self) -> int:
-        return sum(int.from_bytes(os.read(fd, _TIME_RUNNING.size)[:8], sys.byteorder) for fd in self._on_demand())
+        return sum(READING.unpack(_read(fd))[0] for fd in self._on_demand())
 
     def disable(self) -> None:
         """The leaders last, so that no sample lacks the switch that brought its thread in."""
-        everything = [each for opened in self._open.values() for each in opened if not each.planned.joins_leader]
+        everything = [each for opened in self._open.values() for each in opened if not each.is_member]
         for each in sorted(everything, key=lambda each: each.planned.key == perf.LEADER_KEY):
             event.disable(each.fd)
 
     def discard(self, places: Collection[tuple[int, int]]) -> None:
         with self._lock:
             for place in places:
-                for each in self._open.pop(place):
-                    if self._counting.pop(each.fd, None):
-                        self._final_totals.append((each, os.read(each.fd, 8)))
+                opened = self._open.pop(place)
+                self._final_totals += _raws([each for each in opened if self._counting.pop(each.fd, None)])
+                for each in opened:
                     os.close(each.fd)
 
-    def read(self) -> _Totals:
+    def read(self) -> list[Raw]:
         with self._lock:
             totals, self._final_totals = self._final_totals, []
-            return totals + [(each, os.read(fd, 8)) for fd, each in self._counting.items()]
+            return totals + _raws(self._counting.values())
 
     def running_ns(self) -> int:
         """How long the threads, and all that inherited their events, have been on a CPU."""
         with self._lock:
             leaders = [opened[0].fd for opened in self._open.values() if opened]
-            return sum(_TIME_RUNNING.unpack(os.read(fd, _TIME_RUNNING.size))[0] for fd in leaders)
+            return sum(READING.unpack(_read(fd))[2] for fd in leaders)
 
-    def interpret(self, totals: _Totals, time_ns: int, is_last: bool) -> Readings:
-        growth: dict[str, dict[int, float]] = {planned.name: {} for planned in self._plan}
-        gaps = dict(self.refused)
-        for each, raw in totals:
-            if not raw:
-                gaps[each.planned.name] = _TAKEN
-                continue
-            total, by_core = int.from_bytes(raw, sys.byteorder), growth[each.planned.name]
-            by_core[each.cpu] = by_core.get(each.cpu, 0) + total - each.total
-            each.total = total
-        return {**growth, **gaps}
+    def interpret(self, totals: list[Raw], time_ns: int, is_last: bool) -> Readings:
+        return self.totals.growth(totals, self.refused, is_last)
 
     def close(self) -> None:
         """The poller is done; the collector still has to disable the events before it discards them."""

@@ -38,6 +38,8 @@ class Encoder:
 
     def __init__(self, output: Output) -> None:
         self.origin_ns = 0
+        self.keeps_order = False  # a value that belongs before what has been sent then goes out as of that moment
+        self._sent_ns = 0
         self.waiting: collections.deque[tuple[Channel, object, int, bool]] = collections.deque()  # with time, is_last
         self._output = output
         self._lock = threading.Lock()
@@ -70,7 +72,8 @@ class Encoder:
                     self._encode_other(channel, name, key, reading, time_ns)
         words: list[int] = []
         for time_ns, pairs in sorted(pairs_by_time.items()):
-            words += TIME_KEY, time_ns - self.origin_ns
+            self._sent_ns = max(time_ns, self._sent_ns + 1) if self.keeps_order else time_ns
+            words += TIME_KEY, self._sent_ns - self.origin_ns
             words += pairs
         pairs_by_time.clear()
         self._packed += pack_all(words)

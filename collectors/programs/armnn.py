@@ -134,6 +134,9 @@ class _Program(Connection):
         elif self._stream is not None and self._is_timeline_paused and self._asked_for_timeline:
             self._is_timeline_paused = False
             self.send(armnn.packet(Packet.ACTIVATE_TIMELINE))
+        elif self._stream is not None and self._has_quick_sender and not self._asked_for_timeline:
+            self._asked_for_timeline = True  # Arm NN ignores this if the program has turned the timeline on itself
+            self.send(armnn.packet(Packet.ACTIVATE_TIMELINE))
 
     def _take_records(self, packet: bytes) -> None:
         # Most packets are of inferences, which a search for the link that gives an entity's type shows without parsing.

@@ -26,17 +26,24 @@ _CPU_BUSY = Counter(
 )
 _CPU_LINE = re.compile(rb"\ncpu(\d+) (.*)")
 _MEMORY = {
-    b"MemFree": Counter("Linux_meminfo_memfree", "Memory", "Free", "B", attributes={"display": "minimum"}),
-    b"Buffers": Counter("Linux_meminfo_bufferram", "Memory", "Buffers", "B"),
-    b"Cached": Counter("Linux_meminfo_cached", "Memory", "Page cache", "B"),
-    b"Slab": Counter("Linux_meminfo_slab", "Memory", "Slab", "B"),
+    b"MemFree": Counter(
+        "Linux_meminfo_memfree",
+        "Memory",
+        "Free",
+        "B",
+        description="Used for nothing",
+        attributes={"display": "minimum"},
+    ),
+    b"Buffers": Counter("Linux_meminfo_bufferram", "Memory", "Buffer", "B", description="Holds disks' own blocks"),
+    b"Cached": Counter("Linux_meminfo_cached", "Memory", "Cached", "B", description="Holds the contents of files"),
+    b"Slab": Counter("Linux_meminfo_slab", "Memory", "Slab", "B", description="Holds the kernel's own objects"),
 }
 _MEMORY_USED = Counter("Linux_meminfo_memused2", "Memory", "Used", "B", description="Total less free, caches included")
 _MEMORY_LINES = re.compile(rb"\n(%s): +(\d+)" % b"|".join(_MEMORY))
-_NET_RX = Counter("Linux_net_rx", "Network", "Received", "B", "delta", description="All interfaces, loopback included")
-_NET_TX = _NET_RX._replace(name="Linux_net_tx", label="Sent")
-_DISK_READ = Counter("Linux_block_rq_rd", "Disk", "Read", "B", "delta", description="All disks")
-_DISK_WRITE = _DISK_READ._replace(name="Linux_block_rq_wr", label="Written")
+_NET_RX = Counter("Linux_net_rx", "Network", "Receive", "B", "delta", description="All interfaces, loopback included")
+_NET_TX = _NET_RX._replace(name="Linux_net_tx", label="Transmit")
+_DISK_READ = Counter("Linux_block_rq_rd", "Disk I/O", "Total Read", "B", "delta", description="All disks")
+_DISK_WRITE = _DISK_READ._replace(name="Linux_block_rq_wr", label="Total Write")
 _DISK_LINE = re.compile(rb"^ *\d+ +\d+ (\S+) (?:\d+ ){2}(\d+) (?:\d+ ){3}(\d+)", re.MULTILINE)
 _STACKED_DEVICES = (b"loop", b"dm-", b"md", b"ram", b"zram")  # their traffic is a real disk's again, or no disk's
 
@@ -121,7 +128,9 @@ def _is_partition(name: bytes, disks: set[bytes]) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _disk_counters(disk: bytes) -> tuple[Counter, Counter]:
     name = os.fsdecode(disk)
-    reads = Counter(f"diskstats_{name}_reads", f"Disk {name}", "Read", "B", "delta", category="Disks")
+    reads = Counter(
+        f"diskstats_{name}_reads", f"Disk {name}", "Read", "B", "delta", 1, "This disk or partition alone", "Disks"
+    )
     return reads, reads._replace(name=f"diskstats_{name}_writes", label="Written")
 
 
@@ -144,7 +153,7 @@ class CpuClockCollector(PolledCollector):
             counter = Counter(
                 f"{cluster.name}_freq",
                 "Clock",
-                cluster.name,
+                "Frequency",
                 "Hz",
                 description="The clock that cpufreq asked for",
                 per_cpu=True,

@@ -7,10 +7,12 @@ from pyagent.collectors.base import Chosen, Collector, Offer, Pace, Readings, Ru
 from pyagent.collectors.polled import Growth
 from pyagent.wire.catalogue import Counter
 
-_CPU_TIME = Counter("pyagent_cpu_time", "pyagent", "CPU time", "s", "delta", 1e-6, category="pyagent")
+_CPU_TIME = Counter(
+    "pyagent_cpu_time", "pyagent", "CPU time", "s", "delta", 1e-6, "What the agent itself used", "pyagent"
+)
 _LOST = Counter(
     "pyagent_lost",
-    "pyagent",
+    "pyagent losses",
     "Lost",
     kind="delta",
     description="Perf records lost, frames dropped and readings missed",

@@ -374,9 +374,15 @@ def test_inferences_that_armnn_drops_are_counted(spawn, chain):
     assert 0 < summary["lost"]["armnn_inferences"] == pytest.approx(310 - summary["networks"][0]["inferences"], abs=2)
 
 
-@pytest.mark.parametrize("switches", [0, 1])
-def test_a_silent_program_is_told_the_two_switches(chain, switches):
-    summary = capture("--app", chain, "profile", switches, "load", "a", "run", 5)
+def test_one_switch_gives_layers_where_the_program_can_be_kept_safe(chain):
+    (network,) = capture("--app", chain, "profile", 1, "load", "a", "run", 5)["networks"]
+    assert network["inferences"] == 5 and {layer["count"] for layer in network["layers"]} == {5}
+
+
+@pytest.mark.parametrize(("switches", "before"), [(0, ()), (1, AS_NOBODY)])
+def test_a_silent_program_is_told_the_two_switches(chain, switches, before):
+    os.chmod(".", 0o777)
+    summary = capture("--app", chain, "profile", switches, "load", "a", "run", 5, before=before)
     assert not summary["networks"]
     assert sum("m_EnableProfiling and m_TimelineEnabled" in warning for warning in summary["warnings"]) == 1
 

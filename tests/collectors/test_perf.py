@@ -340,7 +340,7 @@ def test_each_core_type_is_opened_on_its_own_pmu(work):
     summary = capture("-N", 2, "-C", counters, "--app", "taskset", "-c", 1, work, "faults", 5000, before=board)
     found = by_name(summary["counters"])
     assert (summary["cores"]["0"], summary["cores"]["1"]) == ("Cortex-A55", "Cortex-A76")
-    assert found["ARMv8_Cortex_A76_cnt1"]["label"] == "faults"
+    assert found["ARMv8_Cortex_A76_cnt1"]["title"] == "L1 Instruction TLB"
     assert "0" not in found["ARMv8_Cortex_A76_cnt1"]["cores"]
     assert 5000 < total(summary, "ARMv8_Cortex_A76_cnt1") < 5500
     assert total(summary, "ARMv8_Cortex_A55_cnt0") is None
@@ -351,8 +351,8 @@ def test_event_names_are_encoded_by_the_pmus_format():
     files = {"type": "4", "format/event": "config:0-7,32-35", "format/umask": "config:8-15", "format/edge": "config:18"}
     events = {"events/wide": "event=0x1c2,umask=0x41,edge", "events/wide.scale": "0.5", "events/other": "ldlat=3"}
     write_tree("cpu", files | events)
-    named = Pmu(find_clusters("/nowhere")[0], {0: "cpu"}).named_events()
-    assert (named["wide"], named["instructions"]) == (0x1_0004_41C2, 1)
+    named = Pmu(find_clusters("/nowhere")[0], {0: "cpu"}).kernel_names
+    assert named["wide"] == 0x1_0004_41C2
     assert not {"other", "wide.scale"} & named.keys()
 
 

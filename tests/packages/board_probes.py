@@ -15,9 +15,9 @@ def build_for(board, name, compiler, source, *flags):
         subprocess.run(board.ssh(f"cat >/tmp/{name}; chmod +x /tmp/{name}"), stdin=file, check=True)
 
 
-def capture_on(board, arguments):
+def capture_on(board, arguments, flags="--no-symbols"):
     """The summary, and what the program printed."""
-    output = board.run(f"cd /tmp; rm -rf x.apc; pyagent -o x.apc --no-symbols {arguments}")
+    output = board.run(f"cd /tmp; rm -rf x.apc; pyagent -o x.apc {flags} {arguments}")
     archive = subprocess.run(board.ssh("tar -C /tmp -c x.apc"), capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x"], input=archive, check=True)
     assert "pyagent_" not in board.run("cat /sys/kernel/tracing/uprobe_events")

@@ -11,6 +11,7 @@ from pyagent.tools.report.doubts import doubts_about_run
 from pyagent.tools.report.tables import (
     board_tables,
     caller_tables,
+    efficiency_tables,
     function_tables,
     python_tables,
     slow_tables,
@@ -36,6 +37,7 @@ def _sections(summary: Summary, top: int) -> Iterator[str]:
     yield from slow_tables.sections(summary, top)
     yield from python_tables.sections(summary, top)
     yield from function_tables.sections(summary, top)
+    yield from efficiency_tables.sections(summary)
     yield from slow_tables.off_cpu_sections(summary, top)
     yield from board_tables.sections(summary)
     shown = {each["name"] for each in summary["accelerators"]}
@@ -75,7 +77,8 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary["cpu_time_s"] is not None and summary["duration_s"] > 0:
         busy = f"{summary['cpu_time_s'] / summary['duration_s']:.2f} cores busy on average"
         switches = "" if summary["context_switches"] is None else f", {summary['context_switches']:,} context switches"
-        yield "CPU", f"{in_units(summary['cpu_time_s'], 's')}, {busy}{switches}"
+        ipc = f", {summary['metrics']['ipc']:.2f} instructions a cycle" if "ipc" in summary["metrics"] else ""
+        yield "CPU", f"{in_units(summary['cpu_time_s'], 's')}, {busy}{switches}{ipc}"
     if summary["peak_rss_bytes"]:
         yield "Memory", f"{in_units(summary['peak_rss_bytes'], 'B')} resident at the peak, in the largest process"
     rate = f" at {summary['sample_rate_hz']} Hz" if summary["sample_rate_hz"] else ""

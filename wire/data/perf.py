@@ -13,6 +13,7 @@ from pyagent.wire.errors import WireError
 LEADER_KEY = 0x7FFFFFFF
 RING_OWNER_KEY = 0x7FFFFFFE
 TIMER_KEY = 0x7FFFFFFD
+FIRST_PMU_SAMPLE_KEY = 0x7FFF0000
 
 ATTR_BYTES = 144
 MAX_RECORD_BYTES = 1 << 16
@@ -138,7 +139,10 @@ ATTR = Padded(
         "read_format" / Int64ul,
         "flags" / Int64ul,
         "wakeup_bytes" / Int32ul,
-        Padding(28),
+        Padding(4),
+        "config1" / Int64ul,
+        "config2" / Int64ul,
+        Padding(8),
         "user_registers" / Int64ul,
         "user_stack_bytes" / Int32ul,
         "clockid" / Int32sl,
@@ -159,6 +163,8 @@ class Attr(NamedTuple):
     clockid: int = 0
     user_registers: int = 0
     user_stack_bytes: int = 0
+    config1: int = 0
+    config2: int = 0
 
     def encode(self) -> bytes:
         raw: bytes = ATTR.build({**self._asdict(), "size": ATTR_BYTES})

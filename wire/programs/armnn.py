@@ -166,7 +166,7 @@ def gatord_counter(category: str, device: str, name: str, units: str, **fields: 
 
 
 BUILT_IN_COUNTERS = [
-    gatord_counter("ArmNN_Runtime", "", name, units)
+    gatord_counter("ArmNN_Runtime", "", name, units, description=f"{name}, as Arm NN counts them")
     for name, units in (
         ("Network loads", "networks"),
         ("Network unloads", "networks"),

@@ -1,5 +1,6 @@
 """Which counters to collect: configuration.xml, and the same choice as typed after -C."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -10,6 +11,9 @@ from pyagent.wire.xml import xmltext
 
 REVISION = 3
 MAX_COUNTERS = 4096
+
+_SPELLED = r"[\w.-]+/[^/@]*/"  # as for perf, and so with commas of its own
+_ITEM = re.compile(rf"\s*{_SPELLED}(?=\s*(?:[,@]|$))[^,]*|[^,]+")
 
 
 class Choice(NamedTuple):
@@ -28,10 +32,20 @@ class Choice(NamedTuple):
         return cls(name, xmltext.number(element, "event", 16), xmltext.number(element, "count") or 0)
 
 
-def build_configuration(choices: Iterable[Choice]) -> bytes:
+class Configuration(NamedTuple):
+    choices: list[Choice] | None = None  # None: the defaults
+    templates: Sequence[Element] = ()  # Streamline's layouts of charts, which it wants back as they were
+
+    @classmethod
+    def from_element(cls, root: Element) -> "Configuration":
+        return cls(parse_configuration(root), root.findall("template"))
+
+
+def build_configuration(choices: Iterable[Choice], templates: Iterable[Element] = ()) -> bytes:
     root = xmltext.add(None, "configurations", {"revision": REVISION})
     for choice in choices:
         xmltext.add(root, "configuration", {"counter": choice.name, **choice.attributes()})
+    root.extend(templates)
     return xmltext.render(root)
 
 
@@ -39,7 +53,9 @@ def parse_configuration(root: Element) -> list[Choice] | None:
     """None for a document of an older revision, whose counter names mean something else."""
     if (xmltext.number(root, "revision") or 0) < REVISION:
         return None
-    choices = [Choice.from_element(element, "counter") for element in root.iter("configuration")]
+    if (spe := root.find("spe")) is not None:
+        raise WireError(f"pyagent cannot capture SPE; take {spe.get('id', 'it')[:80]} out of the configuration")
+    choices = [Choice.from_element(element, "counter") for element in root.findall("configuration")]
     if len(choices) > MAX_COUNTERS:
         raise WireError(f"{len(choices)} counters are configured; the limit is {MAX_COUNTERS}")
     return _once_each(choices)
@@ -54,13 +70,23 @@ def _once_each(choices: list[Choice]) -> list[Choice]:
     return choices
 
 
+def _items(lists: Iterable[str]) -> list[str]:
+    return [item for text in lists for found in _ITEM.findall(text) if (item := found.strip())]
+
+
+def spelled_events(lists: Iterable[str]) -> list[str]:
+    """Those of the items that have the form PMU/EVENT/."""
+    return [found[0] for item in _items(lists) if (found := re.match(rf"{_SPELLED}(?=@|$)", item))]
+
+
 def parse_counter_list(lists: Iterable[str], catalogue: Sequence[Counter]) -> list[Choice]:
     """Comma-separated NAME[:EVENT][@COUNT], checked against the catalogue."""
     known = {counter.name.lower(): counter for counter in catalogue if counter.name}
     choices = []
-    for item in filter(None, (item.strip() for text in lists for item in text.split(","))):
+    for item in _items(lists):
         name_and_event, sampled, period = item.partition("@")
-        name, _, event = (part.strip() for part in name_and_event.partition(":"))
+        parts = (name_and_event, "", "") if name_and_event.endswith("/") else name_and_event.partition(":")
+        name, _, event = (part.strip() for part in parts)
         counter = known.get(name.lower())
         if counter is None:
             hint = suggestion(name, [entry.name for entry in known.values()])
@@ -76,7 +102,8 @@ def _event_code(counter: Counter, event: str, catalogue: Sequence[Counter]) -> i
         return None
     if not event:
         raise Failure(f"{counter.name} is a programmable slot: write {counter.name}:EVENT, with a name or a code")
-    named = {entry.label.lower(): entry.event for entry in catalogue if entry.slot_set == counter.slot_set}
+    events = (entry for entry in catalogue if entry.slot_set == counter.slot_set)
+    named = {name.lower(): entry.event for entry in events for name in entry.event_names}
     if (code := named.get(event.lower())) is not None:
         return code
     try:

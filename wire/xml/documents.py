@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 from pyagent.wire.text import printable
 from pyagent.wire.version import GATORD_RELEASE, PROTOCOL, VERSION
@@ -50,7 +51,12 @@ def parse_counters(document: bytes) -> set[str]:
 
 
 def build_captured(
-    choices: Mapping[int, Choice], session: Session, clusters: Sequence[Cluster], hardware: str, awaited_process: str
+    choices: Mapping[int, Choice],
+    session: Session,
+    clusters: Sequence[Cluster],
+    hardware: str,
+    awaited_process: str,
+    templates: Sequence[Element] = (),
 ) -> bytes:
     agent = {
         "version": 1,
@@ -80,6 +86,8 @@ def build_captured(
     counters = xmltext.add(root, "counters")
     for key, choice in choices.items():
         xmltext.add(counters, "counter", {"key": hex(key), "type": choice.name, **choice.attributes()})
+    if templates:
+        xmltext.add(root, "templates").extend(templates)
     return xmltext.render(root)
 
 

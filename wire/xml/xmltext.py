@@ -17,19 +17,30 @@ _BOOLEANS = dict.fromkeys(("yes", "y", "true", "on", "1"), True) | dict.fromkeys
 
 
 class _LimitedBuilder(TreeBuilder):
-    """Also folds the case of tags and attribute names, all of which are lower case in gator's documents."""
+    """Also folds the case of tags and attribute names, all of which are lower case in gator's documents.
+
+    A template is the client's own, and stays as it is.
+    """
 
     depth = 0
+    template_depth = MAX_DEPTH + 1  # of the one that is open
 
     def start(self, tag: str, attrs: dict[str, str], /) -> Element:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise WireError(f"the XML is nested more than {MAX_DEPTH} deep")
+        if tag.lower() == "template" and self.depth < self.template_depth:
+            self.template_depth, tag = self.depth, tag.lower()
+        if self.depth >= self.template_depth:
+            return super().start(tag, attrs)
         return super().start(tag.lower(), {name.lower(): value.strip() for name, value in attrs.items()})
 
     def end(self, tag: str, /) -> Element:
+        tag = tag if self.depth > self.template_depth else tag.lower()
+        if self.depth == self.template_depth:
+            self.template_depth = MAX_DEPTH + 1
         self.depth -= 1
-        return super().end(tag.lower())
+        return super().end(tag)
 
     def doctype(self, name: str, public_id: str, system_id: str) -> None:
         raise WireError("the XML has a DOCTYPE, which is not allowed")

@@ -25,6 +25,12 @@ def verdict(network: Network, layers: Sequence[schema.Layer]) -> Fallback | None
     return judge_fallback(placed, network.asked_for)
 
 
+def runs_on_cpu(network: Network, layers: Sequence[schema.Layer]) -> bool:
+    """Otherwise the CPU's samples are of a driver, or of waiting."""
+    backends = list(filter(None, _working_backends(network, layers))) or [network.asked_for or "cpu"]
+    return all(map(is_cpu, backends))
+
+
 def _working_backends(network: Network, layers: Sequence[schema.Layer]) -> list[str | None]:
     """Arm NN's inputs and outputs are layers too, but only copies, wherever they are placed."""
     consumed = {index for layer in layers for index in layer["inputs"]}

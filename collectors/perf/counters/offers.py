@@ -1,13 +1,14 @@
-"""The counters that perf offers, and the event behind each."""
+"""The counters that perf offers. Those that gatord has bear its titles, for Streamline's templates."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from pyagent.collectors.base import Board, Offer
 from pyagent.collectors.perf.counters import tracefs
-from pyagent.collectors.perf.counters.pmu import NO_PMU, Pmu
+from pyagent.collectors.perf.counters.hardware import core_offers, spelled_offers
+from pyagent.collectors.perf.counters.offer import SAMPLING, PerfOffer
+from pyagent.collectors.perf.counters.pmu import Pmu
 from pyagent.collectors.perf.event import Access
-from pyagent.wire.catalogue import Counter, slots
+from pyagent.wire.catalogue import CPU_FREQUENCY_TRACEPOINT, Counter
 from pyagent.wire.data.perf import Software
 
 SCHED_SWITCH = "sched/sched_switch"
@@ -16,31 +17,49 @@ KERNEL_SIDE = (Software.CONTEXT_SWITCHES, Software.CPU_MIGRATIONS)
 CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
 
 _NEEDS_TRACEPOINT = 'its event needs tracepoint="GROUP/EVENT"'
-_ASSUMED_SLOTS = 6  # described where there is no PMU, so that asking for one is explained
-_SAMPLING = {"supports_event_based_sampling": "yes"}
 _DERIVED = {"derived": "yes", "percentage": "yes", "average_cores": "yes", "average_selection": "yes"}
-_CLUSTER_TRACEPOINTS = {"switch": SCHED_SWITCH, "irq": "irq/irq_handler_exit", "softirq": "irq/softirq_exit"}
-_TRACEPOINTS = {  # the tracepoint, and the payload field that holds the value
-    "ftrace_block_block_rq_complete": ("block/block_rq_complete", ""),
-    "ftrace_block_block_rq_issue": ("block/block_rq_issue", ""),
-    "ftrace_ext4_ext4_da_write": ("ext4/ext4_da_write_end", "len"),
-    "ftrace_kmem_kmalloc": ("kmem/kmalloc", "bytes_alloc"),
-    "ftrace_power_cpu_frequency": ("power/cpu_frequency", ""),
-    "ftrace_power_cpu_idle": ("power/cpu_idle", ""),
-    "ftrace_raw_syscalls_sys_enter": ("raw_syscalls/sys_enter", ""),
-    "ftrace_sched_sched_wakeup": ("sched/sched_wakeup", ""),
+_SOFTWARE = {
+    Software.CPU_CLOCK: ("Clock", "CPU Clock", "Time on a CPU, by that CPU's timer"),
+    Software.TASK_CLOCK: ("Clock", "Task Clock", "Time on a CPU, by the thread's own clock"),
+    Software.PAGE_FAULTS: ("Page Faults", "Faults", "Page faults of either kind"),
+    Software.CONTEXT_SWITCHES: ("Process", "Context Switches", "Times that a thread left its CPU"),
+    Software.CPU_MIGRATIONS: ("Process", "CPU Migrations", "Times that a thread moved to another CPU"),
+    Software.PAGE_FAULTS_MIN: ("Page Faults", "Minor Faults", "Page faults that needed no disk"),
+    Software.PAGE_FAULTS_MAJ: ("Page Faults", "Major Faults", "Page faults that waited for a disk"),
+    Software.ALIGNMENT_FAULTS: ("Alignment Faults", "Faults", "Unaligned accesses that the kernel had to carry out"),
+    Software.EMULATION_FAULTS: ("Emulation Faults", "Faults", "Instructions that the kernel had to carry out"),
+}
+_CLUSTER_TRACEPOINTS = {
+    "switch": (SCHED_SWITCH, "Scheduler", "Switch", "Changes from one thread to another"),
+    "irq": ("irq/irq_handler_exit", "Interrupts", "IRQ", "Devices' interrupts that were handled"),
+    "softirq": ("irq/softirq_exit", "Interrupts", "SoftIRQ", "Runs of work that interrupts had put off"),
 }
 
 
-class PerfOffer(NamedTuple):
-    """At most one of `pmu`, `software` and `tracepoint` is set; a derived counter has none."""
+def _tracepoint_counter(name: str, title: str, tracepoint: str, meaning: str, field: str = "") -> Counter:
+    """`field` holds the value. Without one, hits are counted."""
+    system, _, label = name.partition("_")
+    attributes = {"tracepoint": tracepoint, "arg": field}
+    return Counter(
+        f"ftrace_{system}_{label}", title, label, "", "incident", 1, meaning, "Ftrace", attributes=attributes
+    )
 
-    offer: Offer
-    pmu: Pmu | None = None
-    software: Software | None = None
-    tracepoint: str = ""
-    cpus: Sequence[int] | None = None  # None: all
-    always_sampled: bool = False
+
+_TRACEPOINTS = (
+    _tracepoint_counter("block_block_rq_complete", "Block", "block/block_rq_complete", "Requests that disks finished"),
+    _tracepoint_counter("block_block_rq_issue", "Block", "block/block_rq_issue", "Requests that were sent to disks"),
+    _tracepoint_counter("ext4_ext4_da_write", "Ext4", "ext4/ext4_da_write_end", "Bytes written to ext4", "len"),
+    _tracepoint_counter("f2fs_f2fs_write", "F2FS", "f2fs/f2fs_write_end", "Bytes written to F2FS", "len"),
+    _tracepoint_counter("kmem_kmalloc", "Kmem", "kmem/kmalloc", "Bytes that the kernel allocated", "bytes_alloc"),
+    _tracepoint_counter("power_cpu_idle", "Power", "power/cpu_idle", "Times that a core began or ended a rest"),
+    _tracepoint_counter("sched_sched_wakeup", "Scheduler", "sched/sched_wakeup", "Threads that were woken"),
+    _tracepoint_counter("raw_syscalls_sys_enter", "System calls", "raw_syscalls/sys_enter", "System calls")._replace(
+        label="sys_enter"
+    ),
+    _tracepoint_counter("power_cpu_frequency", "Clock", CPU_FREQUENCY_TRACEPOINT, "Each new clock of a core")._replace(
+        label="Frequency", unit="Hz", kind="absolute", per_cpu=True
+    ),
+)
 
 
 def perf_offers(board: Board, access: Access, pmus: Sequence[Pmu], tracefs_folder: str) -> Iterator[PerfOffer]:
@@ -49,70 +68,34 @@ def perf_offers(board: Board, access: Access, pmus: Sequence[Pmu], tracefs_folde
 
     for pmu in pmus:
         name = pmu.cluster.name
-        yield from _hardware_offers(pmu, board, access)
-        yield _derived(f"{name}_user", f"CPU activity ({name})", "User", access.no_perf)
-        yield _derived(f"{name}_system", f"CPU activity ({name})", "System", access.no_kernel)
-        for suffix, tracepoint in _CLUSTER_TRACEPOINTS.items():
-            counter = Counter(f"{name}_{suffix}", f"Scheduler ({name})", suffix, kind="delta", per_cpu=True)
+        yield from core_offers(pmu, board, access)
+        yield _derived(f"{name}_user", "CPU Activity", "User", "ran programs", access.no_perf)
+        yield _derived(f"{name}_system", "CPU Activity", "System", "ran the kernel", access.no_kernel)
+        for suffix, (tracepoint, title, label, meaning) in _CLUSTER_TRACEPOINTS.items():
+            counter = Counter(f"{name}_{suffix}", title, label, kind="delta", description=meaning, per_cpu=True)
             offer = Offer(counter, f"tracepoint {tracepoint}", without(tracepoint))
             yield PerfOffer(offer, tracepoint=tracepoint, cpus=pmu.cluster.cpus)
-    yield _derived("Linux_cpu_wait_contention", "CPU wait", "Contention", access.no_perf)
-    yield _derived("Linux_cpu_wait_io", "CPU wait", "I/O", without(SCHED_SWITCH) or access.no_payloads, default=False)
+    yield _derived("Linux_cpu_wait_contention", "CPU Contention", "Wait", "kept a thread waiting", access.no_perf)
+    missing = without(SCHED_SWITCH) or access.no_payloads
+    yield _derived("Linux_cpu_wait_io", "CPU I/O", "Wait", "had a thread that waited for I/O", missing, default=False)
 
-    for software in Software:
-        if software != Software.DUMMY:
-            missing = access.no_kernel if software in KERNEL_SIDE else access.no_perf
-            offer = Offer(
-                _software_counter(software),
-                "perf",
-                missing,
-                default=software == Software.PAGE_FAULTS and board.has_target,
-            )
-            yield PerfOffer(offer, software=software)
+    for software, (title, label, meaning) in _SOFTWARE.items():
+        unit, multiplier = ("s", 1e-9) if software in CLOCKS else ("", 1)
+        counter = Counter(f"PERF_COUNT_SW_{software.name}", title, label, unit, "delta", multiplier, meaning)
+        counter = counter._replace(category="Perf Software", per_cpu=True, attributes=SAMPLING)
+        missing = access.no_kernel if software in KERNEL_SIDE else access.no_perf
+        is_default = software == Software.PAGE_FAULTS and board.has_target
+        yield PerfOffer(Offer(counter, "perf", missing, is_default), software=software)
 
     declared = [counter for counter in board.declared if counter.name.lower().startswith("ftrace_")]
-    for counter in (*map(_tracepoint_counter, _TRACEPOINTS), *declared):
+    for counter in (*_TRACEPOINTS, *declared):
         tracepoint = counter.attributes.get("tracepoint", "")
         missing = without(tracepoint, counter.attributes.get("arg", "")) if tracepoint else _NEEDS_TRACEPOINT
         yield PerfOffer(Offer(counter, f"tracepoint {tracepoint}", missing), tracepoint=tracepoint, always_sampled=True)
+    yield from spelled_offers(board, access, pmus)
 
 
-def _hardware_offers(pmu: Pmu, board: Board, access: Access) -> Iterator[PerfOffer]:
-    name = pmu.cluster.name
-    missing = access.no_perf or ("" if pmu.cpus else NO_PMU)
-    count = board.pmu_slots or (0 if missing else pmu.count_slots())
-    missing = missing or ("" if count else NO_PMU)
-    shared = Counter("", f"CPU ({name})", "", kind="delta", category=name, per_cpu=True, attributes=_SAMPLING)
-    cycles = shared._replace(name=f"{name}_ccnt", label="Cycles", event=pmu.cycles)
-    yield PerfOffer(Offer(cycles, pmu.source, missing, default=True), pmu, cpus=pmu.cpus)
-    for index, slot in enumerate(slots(f"{name}_cnt", count or _ASSUMED_SLOTS)):
-        yield PerfOffer(Offer(slot, pmu.source, missing, index == 0, pmu.instructions), pmu, cpus=pmu.cpus)
-    for label, code in ({"instructions": pmu.instructions} | pmu.named_events()).items():
-        yield PerfOffer(Offer(shared._replace(label=label, event=code, slot_set=f"{name}_cnt"), pmu.source, missing))
-
-
-def _derived(name: str, title: str, label: str, missing: str, default: bool = True) -> PerfOffer:
-    counter = Counter(name, title, label, kind="activity", multiplier=0.0001, per_cpu=True, attributes=_DERIVED)
+def _derived(name: str, title: str, label: str, what: str, missing: str, default: bool = True) -> PerfOffer:
+    meaning = f"Share of time in which a core {what}"
+    counter = Counter(name, title, label, "", "activity", 0.0001, meaning, per_cpu=True, attributes=_DERIVED)
     return PerfOffer(Offer(counter, "worked out by the viewer", missing, default))
-
-
-def _software_counter(software: Software) -> Counter:
-    is_clock = software in CLOCKS
-    return Counter(
-        f"PERF_COUNT_SW_{software.name}",
-        "Kernel events",
-        software.name.replace("_", " ").capitalize(),
-        unit="s" if is_clock else "",
-        kind="delta",
-        multiplier=1e-9 if is_clock else 1,
-        category="Perf software",
-        per_cpu=True,
-        attributes=_SAMPLING,
-    )
-
-
-def _tracepoint_counter(name: str) -> Counter:
-    tracepoint, argument = _TRACEPOINTS[name]
-    attributes = {"tracepoint": tracepoint, "arg": argument}
-    unit = "B" if argument else ""
-    return Counter(name, "Tracepoints", tracepoint, unit, "incident", category="Ftrace", attributes=attributes)

@@ -1,12 +1,13 @@
 """The report's tables of where the CPU's time went: functions, lines, processes and threads."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pyagent.apc.analysis.schema import Function, Line, Neighbour, Process, Summary, Thread
 from pyagent.apc.model.locations import KERNEL
-from pyagent.terminal.table import table
+from pyagent.terminal.table import table, table_of_columns
 from pyagent.terminal.units import function_name, in_units
+from pyagent.tools.report.tables import efficiency_tables
 
 _MOST_PATH_PARTS = 8
 _MOST_DEPTH_SHOWN = 4
@@ -14,8 +15,9 @@ _PIECE = re.compile(r"\(anonymous namespace\)|operator(?:\(\)|<=>|->|[<>]{1,2})|
 
 
 def sections(summary: Summary, top: int) -> Iterator[str]:
-    if summary["functions"]:
-        yield _function_table("Function", summary["functions"], top)
+    if functions := summary["functions"]:
+        shown = _function_table("Function", functions, top, more=efficiency_tables.columns(functions[:top]))
+        yield "\n".join([shown, *efficiency_tables.hot_function_remarks(functions, summary["samples"])])
     if summary["inlined_functions"]:
         yield _function_table(
             "Inlined function, counted in its caller's Self above",
@@ -29,8 +31,12 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
         rows = [(*_use(each), each["threads"], each["name"] or "") for each in processes]
         yield table(("CPU time", "Switches", "Process", "Threads", "<Name"), rows)
     if threads := summary["threads"][:top]:
-        rows = [(*_use(each), each["tid"], each["name"] or "") for each in threads]
-        yield table(("CPU time", "Switches", "Process", "Thread", "<Name"), rows)
+        ipc = efficiency_tables.ipc_column(threads)
+        lines = [
+            (*_use(each), each["tid"], *cells, each["name"] or "")
+            for each, *cells in zip(threads, *ipc.values(), strict=True)
+        ]
+        yield table(("CPU time", "Switches", "Process", "Thread", *ipc, "<Name"), lines)
 
 
 def label_of(function: Function | Neighbour) -> str:
@@ -57,13 +63,20 @@ def _fitted(name: str | None) -> str:
     return function_name(name)
 
 
-def _function_table(heading: str, functions: Sequence[Function], top: int, samples: int = 0) -> str:
+def _function_table(
+    heading: str, functions: Sequence[Function], top: int, samples: int = 0, more: Mapping[str, list[str]] = {}
+) -> str:
     everything = samples or sum(function["self"] for function in functions) or 1
-    rows = [
-        (f"{each['self'] / everything:.1%}", f"{each['total'] / everything:.1%}", each["module"], label_of(each))
-        for each in functions[:top]
-    ]
-    return table(("Self", "Total", "<Module", f"<{heading}"), rows)
+    shown = functions[:top]
+    return table_of_columns(
+        {
+            "Self": [f"{each['self'] / everything:.1%}" for each in shown],
+            "Total": [f"{each['total'] / everything:.1%}" for each in shown],
+            **more,
+            "<Module": [each["module"] for each in shown],
+            f"<{heading}": [label_of(each) for each in shown],
+        }
+    )
 
 
 def _line_table(lines: Sequence[Line], samples: int) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from pyagent.apc.analysis.schema import Layer, Network
 from pyagent.apc.model.calls import is_queued
-from pyagent.terminal.table import table
+from pyagent.terminal.table import table, table_of_columns
 from pyagent.terminal.units import in_units, layer_name
+from pyagent.tools.report.tables import efficiency_tables
 
 MOST_IN_ORDER = 40  # layers
 _WORTH_A_ROW_PERCENT = 1
@@ -43,7 +44,7 @@ def sections(network: Network, top: int) -> Iterator[str]:
         lines = [_layer_table(layers, top)]
         if 0 < timed < inferences:
             lines.append(f"Layers were timed in {timed:,} of the {inferences:,} inferences.")
-        yield "\n".join(lines)
+        yield "\n".join([*lines, *efficiency_tables.hot_layer_remarks(layers)])
 
 
 def _operator_table(network: Network, top: int) -> str:
@@ -81,10 +82,11 @@ def _layer_table(layers: Sequence[Layer], top: int) -> str:
         "Mean": [in_units(each["mean_s"], "s") for _, each in shown],
         "p99": [in_units(each["p99_s"], "s") for _, each in shown],
         "Share": [_percent(each["share_percent"] if each["count"] else None) for _, each in shown],
+        **efficiency_tables.columns([each for _, each in shown]),
         "<Fed by": [", ".join(map(str, each["inputs"])) for _, each in shown],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    lines = [table(list(columns), zip(*columns.values(), strict=True))]
+    lines = [table_of_columns(columns)]
     if more := len(layers) - len(shown):
         rest_percent = sum(each["share_percent"] or 0 for each in layers)
         rest_percent -= sum(each["share_percent"] or 0 for _, each in shown)

@@ -6,7 +6,7 @@ from pyagent.apc.analysis.networks.fallback import sentence
 from pyagent.apc.analysis.schema import Function, Inside, Network, Summary, Timing
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
-from pyagent.tools.report.tables import energy_tables, layer_tables
+from pyagent.tools.report.tables import efficiency_tables, energy_tables, layer_tables
 from pyagent.tools.report.tables.function_tables import label_of
 from pyagent.tools.report.tables.layer_tables import longest_networks, network_title
 from pyagent.tools.report.tables.python_tables import hottest_inside
@@ -21,8 +21,12 @@ _WORTH_SHOWING = 0.05  # a share of the samples
 def sections(summary: Summary, top: int) -> Iterator[str]:
     yield from _networks(summary["networks"], top)
     if regions := summary["regions"][:top]:
-        rows = [(each["name"], f"{each['count']:,}", in_units(each["total_s"], "s"), *_times(each)) for each in regions]
-        lines = [table(("<Region", "Calls", "Total", *_TIMES), rows)]
+        more = efficiency_tables.columns(regions)
+        rows = [
+            (each["name"], f"{each['count']:,}", in_units(each["total_s"], "s"), *_times(each), *cells)
+            for each, *cells in zip(regions, *more.values(), strict=True)
+        ]
+        lines = [table(("<Region", "Calls", "Total", *_TIMES, *more), rows)]
         lines += (line for each in regions[:_SHOWN_INSIDE] for line in _inside(f"Inside {each['name']}", each))
         lines += [f"and {len(summary['regions']) - top:,} more regions; --top shows them"] * (
             len(summary["regions"]) > top
@@ -44,8 +48,10 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
 
 def _networks(networks: Sequence[Network], top: int) -> Iterator[str]:
     for index, network in longest_networks(networks, top):
-        row = (f"{index}: {network_title(network)}", f"{network['inferences']:,}", *_times(network))
-        lines = [table(("<Network", "Inferences", *_TIMES), [row]), *token_lines(network["tokens"])]
+        more = efficiency_tables.columns([network])
+        row = [f"{index}: {network_title(network)}", f"{network['inferences']:,}", *_times(network)]
+        row += (cell for (cell,) in more.values())
+        lines = [table(("<Network", "Inferences", *_TIMES, *more), [row]), *token_lines(network["tokens"])]
         lines += _inside("Inside inferences", network)
         said = [sentence(network["fallback"])] if network["fallback"] and network["inferences"] else []
         yield "\n".join([*lines, *map(printable, said + network["remarks"])])
