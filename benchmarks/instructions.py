@@ -29,6 +29,20 @@ EACH_SECOND = {
     "busy system, 10 kHz": ("sh -c 'while :; do :; done'", "-r high"),
 }
 
+# What a busy program's core loses to interrupts, beside a peer that gives IPC for each function too.
+BUSY = "perf stat -x, -e instructions:k,instructions:u sh -c 'i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done'"
+PROFILERS = {
+    "unprofiled": "",
+    "pyagent without the PMU": f"pyagent {CAPTURE} -C cpu_busy --app",
+    "pyagent": f"pyagent {CAPTURE} --app",
+    "perf record": "perf record -q -o /tmp/perf.data -g -F 1009 -e cycles:u,instructions:u",
+}
+
+
+def in_the_kernel_percent(board: Board, profiler: str) -> float:
+    kernel, user = map(int, re.findall(r"(\d+),,instructions", board.run(f"{profiler} {BUSY}")))
+    return 100 * kernel / user
+
 
 def millions(board: Board, command: str, beside: str = "sleep 999") -> float:
     script = f"{beside} >/dev/null 2>&1 & trap 'kill $!' EXIT; perf stat -x, -e instructions {command}"
@@ -56,6 +70,8 @@ def main() -> None:
             board.install()
             board.install(ARMHF)
             board.run("cd /srv; tar xf pyagent-*.tar.gz; mv pyagent-*-arm64 bundle; sync")
+            rows = [(name, f"{in_the_kernel_percent(board, each):.2f}") for name, each in PROFILERS.items()]
+            print(table(("<A busy program", "Kernel's instructions in it (%)"), rows), flush=True)
             columns = [measure(board, agent) for agent in AGENTS.values()]
     rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in columns[0]]
     print(table(("<Millions of instructions", *AGENTS), rows))

@@ -215,7 +215,9 @@ class EventLayout:
         return self._recording(attr._replace(period=period), sample_type, _ALONE, user_only)
 
     def _counting(self, attr: Attr, user_only: int) -> Attr:
-        return attr._replace(flags=_ALONE | self._flags | self._exclusions(attr) & user_only, read_format=READ_FORMAT)
+        """The events of a group must have one clock, whether or not they take samples."""
+        flags = _ALONE | Flag.USE_CLOCKID | self._flags | self._exclusions(attr) & user_only
+        return attr._replace(flags=flags, read_format=READ_FORMAT, clockid=perf.CLOCK_MONOTONIC_RAW)
 
     def _tracepoint(self, tracepoint: str) -> Attr:
         if tracepoint not in self.formats:

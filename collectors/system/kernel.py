@@ -129,9 +129,16 @@ def _is_partition(name: bytes, disks: set[bytes]) -> bool:
 def _disk_counters(disk: bytes) -> tuple[Counter, Counter]:
     name = os.fsdecode(disk)
     reads = Counter(
-        f"diskstats_{name}_reads", f"Disk {name}", "Read", "B", "delta", 1, "This disk or partition alone", "Disks"
+        f"diskstats_{name}_reads",
+        "Disk I/O",
+        f"Reads: {name}",
+        "B",
+        "delta",
+        1,
+        "This disk or partition alone",
+        "Disks",
     )
-    return reads, reads._replace(name=f"diskstats_{name}_writes", label="Written")
+    return reads, reads._replace(name=f"diskstats_{name}_writes", label=f"Writes: {name}")
 
 
 def _parse_each_disk(growth: Growth, text: bytes) -> Readings:

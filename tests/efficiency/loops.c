@@ -18,9 +18,9 @@ __attribute__((noipa)) void vectorised(float *restrict y, float *restrict x, lon
 // Two instructions in each round.
 __attribute__((noipa)) void known(long rounds) {
 #ifdef __aarch64__
-    __asm__ volatile("1: subs %0, %0, 1; b.ne 1b" : "+r"(rounds)::"cc");
+    __asm__ volatile("nop; 1: subs %0, %0, 1; b.ne 1b" : "+r"(rounds)::"cc");
 #elif defined __x86_64__
-    __asm__ volatile("1: dec %0; jnz 1b" : "+r"(rounds)::"cc");
+    __asm__ volatile("nop; 1: dec %0; jnz 1b" : "+r"(rounds)::"cc");
 #endif
 }
 

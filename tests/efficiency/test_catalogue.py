@@ -24,6 +24,7 @@ from support import (
     write_tree,
 )
 
+from pyagent.collectors.core_types import CORE_TYPES
 from pyagent.wire.data.frames import TIME_KEY, Frame
 from pyagent.wire.data.packed import pack
 from pyagent.wire.data.words import unpack_words
@@ -65,8 +66,7 @@ def entries(document):
 
 @pytest.mark.parametrize("core", [None, *COMMON_CORES])
 def test_what_gatord_lists_has_its_names(root, gatord, core):
-    pmu = "armv7_cortex" if core in ("A7", "A9") else "armv8_pmuv3_0"
-    before = as_cores(COMMON_CORES[core], pmu=pmu) if core else []
+    before = as_cores(cpuid := COMMON_CORES[core], pmu=CORE_TYPES[cpuid].cluster.lower()) if core else []
     theirs = entries(subprocess.run([*before, *gatord, "--print", "events.xml"], capture_output=True).stdout)
     ours = entries(pyagent("--print", "events.xml", before=before).stdout)
     (slot_set,) = {key[0] for key in ours if isinstance(key, tuple)}
@@ -74,7 +74,8 @@ def test_what_gatord_lists_has_its_names(root, gatord, core):
     assert len(their_events) >= 8 and their_events <= ours.keys()
     both = ours.keys() & theirs.keys()
     assert len(both - their_events) > 30
-    assert {key: ours[key] for key in both} == {key: theirs[key] for key in both}
+    assert slot_set.replace("_cnt", "_freq") in both
+    assert {key: (ours[key], theirs[key]) for key in both if ours[key] != theirs[key]} == {}
 
 
 @pytest.mark.parametrize("board", ["jetson-orin", "rpi5", "rk3588", "x86"])

@@ -60,6 +60,13 @@ def test_groups_give_their_metrics_and_say_what_the_core_lacks(loops, fault_pmu)
     assert re.search(r"PMU metric +Whole capture +In faults\nipc", pyagent("report", "x.apc").stdout)
 
 
+def test_events_that_take_no_samples_join_the_groups_too(loops, fault_pmu):
+    events = ",".join(f"armv8_pmuv3_0/event=8,name={number}/" for number in range(12))
+    before = [*as_cores(A76), *fault_pmu]
+    summary = capture("-C", f"ARMv8_Cortex_A76_ccnt,{events}", "--app", loops, "faults", 20_000, before=before)
+    assert [each["total"] for each in summary["counters"][1:]] == [pytest.approx(4e9, rel=0.05)] * 12
+
+
 def test_threads_too_short_for_samples_leave_only_the_whole_captures_metrics(loops, fault_pmu):
     script = f"{loops} faults 50000; for i in $(seq 400); do {loops} faults 300; done"
     summary = capture("-r", "low", "--app", "sh", "-c", script, before=[*as_cores(A76), *fault_pmu])

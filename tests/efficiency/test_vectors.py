@@ -29,7 +29,7 @@ def test_one_loop_scalar_and_vectorised(loops):
     said = {name: " ".join(each["remarks"]) for name, each in by_name(summary["regions"]).items()}
     assert "It is scalar" in said["scalar"] and "scalar" not in said["vectorised"]
     text = pyagent("report", "x.apc").stdout
-    assert "scalar is scalar, and has" in text and "vectorised is scalar" not in text
+    assert "Hot and scalar: scalar" in text and "Hot and scalar: vectorised" not in text
 
 
 def test_arm_nns_reference_backend_is_scalar_layer_by_layer(mnist):

@@ -14,7 +14,16 @@ from pyagent.wire.data.perf import LEADER_KEY, TIMER_KEY
 from pyagent.wire.xml.documents import Captured
 
 PID = 100
-_KERNEL = ("no_landmark", "do_futex", "do_nanosleep", "do_fsync", "handle_mm_fault", "do_select", "do_wait")
+_KERNEL = (
+    "no_landmark",
+    "do_futex",
+    "do_nanosleep",
+    "do_fsync",
+    "handle_mm_fault",
+    "post_alloc_hook",
+    "do_select",
+    "do_wait",
+)
 
 
 def _ns(milliseconds):

@@ -92,6 +92,7 @@ def test_preemption_that_any_such_work_would_meet_is_not_the_cause(is_crowded, c
 @pytest.mark.parametrize(
     ("inside", "faults", "cause"),
     [
+        ("post_alloc_hook", 100, "page_faults"),  # where recent kernels clear a page
         ("handle_mm_fault", 100, "page_faults"),  # huge pages are few
         ("no_landmark", 50_000, "running"),  # a system call, while something else faults
         (None, 50_000, "running"),

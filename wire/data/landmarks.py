@@ -15,7 +15,8 @@ class Doing(enum.Enum):
     FAULT = (
         "handle_mm_fault __handle_mm_fault do_user_addr_fault do_page_fault __do_page_fault exc_page_fault"
         " asm_exc_page_fault do_mem_abort el0_da do_DataAbort do_anonymous_page do_fault filemap_map_pages clear_page"
-        " clear_page_erms clear_page_rep clear_page_orig clear_huge_page clear_subpage folio_zero_user"
+        " clear_page_erms clear_page_rep clear_page_orig clear_huge_page clear_subpage folio_zero_user do_pte_missing"
+        " post_alloc_hook prep_new_page kernel_init_pages"
     )
     STOPPED = "do_signal_stop ptrace_stop __refrigerator do_freezer_trap"
     SLEEP = "do_nanosleep hrtimer_nanosleep hrtimer_nanosleep_restart"

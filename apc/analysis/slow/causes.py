@@ -27,7 +27,8 @@ _FEWEST_SAMPLES = 3  # to name a function
 _HIGH_RATE_NS = 100_000  # between samples
 _WORTH_A_MENTION = 0.25  # of the time that is being explained
 _WORTH_A_SENTENCE = 0.1  # of the part that is the cause
-_SLOWEST_FAULT_NS = 10_000  # of a small page. Fewer faults than this allows cannot account for time in the kernel
+# Of a small page that a hypervisor has yet to back. Fewer faults cannot account for time in the kernel.
+_SLOWEST_FAULT_NS = 20_000
 _FEWEST_IN_FAULT_CODE = 0.1  # of samples in the kernel. Without its stacks, most of a fault is in code of no landmark
 
 

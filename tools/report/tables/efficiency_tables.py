@@ -6,7 +6,7 @@ from pyagent.apc.analysis.efficiency.vectors import is_scalar
 from pyagent.apc.analysis.schema import Efficiency, Layer, Metrics, ProfiledFunction, Summary
 from pyagent.apc.model.locations import KERNEL
 from pyagent.terminal.table import table
-from pyagent.terminal.units import function_name, in_units, layer_name
+from pyagent.terminal.units import in_units, layer_name
 from pyagent.wire.metrics import GROUPS
 from pyagent.wire.text import printable
 
@@ -44,14 +44,12 @@ def hot_layer_remarks(layers: Sequence[Layer]) -> Iterator[str]:
             yield printable(f"Layer {place}, {layer_name(layer['name'])}: {' '.join(layer['remarks'])}")
 
 
-def hot_function_remarks(functions: Sequence[ProfiledFunction], samples: int) -> Iterator[str]:
+def hot_and_scalar(functions: Sequence[ProfiledFunction], samples: int) -> Iterator[ProfiledFunction]:
     for each in functions:
         if 100 * each["self"] < _HOT_FUNCTION_PERCENT * samples:
             return
         if each["name"] and each["module"] != KERNEL.path and is_scalar(each, each["self"]):
-            yield printable(
-                f"{function_name(each['name'])} is scalar, and has {each['self'] / samples:.0%} of the samples."
-            )
+            yield each
 
 
 def sections(summary: Summary) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pyagent.apc.model.locations import KERNEL
 from pyagent.terminal.table import table, table_of_columns
 from pyagent.terminal.units import function_name, in_units
 from pyagent.tools.report.tables import efficiency_tables
+from pyagent.wire.text import printable
 
 _MOST_PATH_PARTS = 8
 _MOST_DEPTH_SHOWN = 4
@@ -17,7 +18,8 @@ _PIECE = re.compile(r"\(anonymous namespace\)|operator(?:\(\)|<=>|->|[<>]{1,2})|
 def sections(summary: Summary, top: int) -> Iterator[str]:
     if functions := summary["functions"]:
         shown = _function_table("Function", functions, top, more=efficiency_tables.columns(functions[:top]))
-        yield "\n".join([shown, *efficiency_tables.hot_function_remarks(functions, summary["samples"])])
+        scalar = efficiency_tables.hot_and_scalar(functions, summary["samples"])
+        yield "\n".join([shown, *(printable(f"Hot and scalar: {label_of(each)}") for each in scalar)])
     if summary["inlined_functions"]:
         yield _function_table(
             "Inlined function, counted in its caller's Self above",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pyagent.apc.analysis.networks.fallback import sentence
-from pyagent.apc.analysis.schema import Function, Inside, Network, Summary, Timing
+from pyagent.apc.analysis.schema import Function, Inside, Network, Region, Summary, Timing
 from pyagent.terminal.table import table
 from pyagent.terminal.units import in_units
 from pyagent.tools.report.tables import efficiency_tables, energy_tables, layer_tables
@@ -31,7 +31,7 @@ def sections(summary: Summary, top: int) -> Iterator[str]:
         lines += [f"and {len(summary['regions']) - top:,} more regions; --top shows them"] * (
             len(summary["regions"]) > top
         )
-        yield "\n".join([*lines, *(printable(f"{regions[0]['name']}: {remark}") for remark in regions[0]["remarks"])])
+        yield "\n".join([*lines, *_remarks(regions[:_SHOWN_INSIDE])])
     if calls := summary["unfinished_calls"]:
         calls = sorted(calls, key=lambda call: -call["open_s"])
         opened = [
@@ -59,6 +59,15 @@ def _networks(networks: Sequence[Network], top: int) -> Iterator[str]:
             yield from layer_tables.sections(network, top)
     if len(networks) > top:
         yield f"and {len(networks) - top:,} more networks; --top shows them"
+
+
+def _remarks(regions: Sequence[Region]) -> list[str]:
+    """Each once, since nested regions have much in common."""
+    names: dict[str, str] = {}
+    for each in regions:
+        for remark in each["remarks"] if each["total_s"] >= _WORTH_SHOWING * regions[0]["total_s"] else ():
+            names.setdefault(remark, each["name"])
+    return [printable(f"{name}: {remark}") for remark, name in names.items()]
 
 
 def _more(count: int) -> list[str]:
