@@ -30,7 +30,7 @@ EACH_SECOND = {
 }
 
 # What a busy program's core loses to interrupts, beside a peer that gives IPC for each function too.
-BUSY = "perf stat -x, -e instructions:k,instructions:u sh -c 'i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done'"
+BUSY = "perf stat -x, -e task-clock,instructions:u sh -c 'i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done'"
 PROFILERS = {
     "unprofiled": "",
     "pyagent without the PMU": f"pyagent {CAPTURE} -C cpu_busy --app",
@@ -40,8 +40,10 @@ PROFILERS = {
 
 
 def in_the_kernel_percent(board: Board, profiler: str) -> float:
-    kernel, user = map(int, re.findall(r"(\d+),,instructions", board.run(f"{profiler} {BUSY}")))
-    return 100 * kernel / user
+    """By the clock, since the PMU stands still while its own interrupt is handled."""
+    counts = re.findall(r"([\d.]+),\w*,(?:task-clock|instructions)", board.run(f"{profiler} {BUSY}"))
+    running_ms, instructions = map(float, counts)
+    return 100 * (1e6 * running_ms / instructions - 1)
 
 
 def millions(board: Board, command: str, beside: str = "sleep 999") -> float:

@@ -13,7 +13,7 @@ from pyagent.apc.analysis.slow.calls import add_slow_calls
 from pyagent.apc.analysis.slow.off_cpu import off_cpu
 from pyagent.apc.analysis.threads import CpuUse
 from pyagent.apc.analysis.work import Work, unfinished_calls
-from pyagent.apc.decode.columns import numbered, pid_of, sums_by, tid_of, where
+from pyagent.apc.decode.columns import pid_of, tid_of, where
 from pyagent.apc.energy.calls import idle_power
 from pyagent.apc.model.capture import Capture
 from pyagent.apc.symbols.names import Symbol
@@ -29,16 +29,15 @@ def summarise(
     capture: Capture, profile: Profile, benchmark: board.Benchmark | None = None, most_markers: int | None = None
 ) -> schema.Summary:
     facts, journal, captured = capture.facts, capture.journal, capture.contents.captured
-    judge, owners = Judge(capture), Owners()
+    judge, owners = Judge(capture, counters := counter_summaries(capture)), Owners()
     cpu, work = CpuUse(capture), Work(capture, judge)
     running, leaving, lines = _count_samples(capture, profile, cpu, work, owners)
     _count_events(capture, profile, cpu, work, owners, judge)
-    judge.take_totals(counters := counter_summaries(capture))
     functions: list[schema.ProfiledFunction] = [
         {**each, **judge.figures(owners, profile.names.number_of(Symbol(each["name"], each["module"])))}
         for each in running.functions(profile.symbols)
     ]
-    warnings = [*journal.warnings, *cpu.warnings(), *judge.warnings(), *unseen_runtimes(capture)]
+    warnings = [*journal.warnings, *cpu.warnings(), *judge.warnings, *unseen_runtimes(capture)]
     threads = cpu.threads(judge)
     followed_s = sum(thread["cpu_time_s"] for thread in threads)
     has_true_rate = bool(facts.timer_keys and captured.sample_rate_hz)
@@ -140,8 +139,6 @@ def _count_events(capture: Capture, profile: Profile, cpu: CpuUse, work: Work, f
     """The PMU's samples, which have no callers."""
     all_threads = capture.with_selection(capture.selection._replace(tid=None))
     for samples in all_threads.samples(judge.event_keys) if judge.event_keys else ():
-        keys, key = numbered(samples.key)
-        judge.all_events.update(dict(zip(keys.tolist(), sums_by(key).tolist(), strict=True)))
         work.add_events(samples)
         if len((samples := where(samples, capture.selection.has_tasks(samples.task))).key):
             functions.events.add(profile.stacks(samples).leaves.function, samples.key)

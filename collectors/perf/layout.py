@@ -10,7 +10,7 @@ from pyagent.collectors.perf.counters.offer import PerfOffer
 from pyagent.collectors.perf.counters.offers import CLOCKS, KERNEL_SIDE, SCHED_SWITCH
 from pyagent.collectors.perf.counters.pmu import Pmu
 from pyagent.collectors.perf.counters.scaling import READ_FORMAT
-from pyagent.collectors.perf.counters.turns import Wanted, arrange
+from pyagent.collectors.perf.counters.turns import Wanted, arrange, highest_rate_hz
 from pyagent.collectors.perf.event import USER_ONLY, Access
 from pyagent.wire.catalogue import CPU_FREQUENCY_TRACEPOINT
 from pyagent.wire.data import perf
@@ -131,7 +131,9 @@ class EventLayout:
     def _of_a_core(self, pmu: Pmu, counters: Sequence[tuple[Chosen, PerfOffer]]) -> Iterator[Planned]:
         """Beside its totals each event gives a bare sample for every so many, which tells whose they were."""
         sampling, wanted = self._sampling, [Wanted(_code_of(*each), bool(each[0].choice.period)) for each in counters]
-        rate_hz = sampling.rate_hz if not sampling.is_for_gatords_client and pmu.can_sample else 0
+        rate_hz = (
+            min(sampling.rate_hz, highest_rate_hz()) if not sampling.is_for_gatords_client and pmu.can_sample else 0
+        )
         for place, code, name, group, period in arrange(pmu, wanted, rate_hz):
             if place is None:
                 planned = Planned(0, {cpu: self._counting(pmu.attr(code, cpu), pmu.user_only) for cpu in pmu.cpus})
@@ -194,7 +196,8 @@ class EventLayout:
         return self._recording(clock, self._with_stack | Sample.PERIOD, _ALONE)
 
     def _counter(self, chosen: Chosen, offer: PerfOffer, cpu: int) -> Attr:
-        user_only = offer.pmu.user_only if offer.pmu else USER_ONLY * (offer.attr is None)  # most others refuse it
+        is_foreign = offer.attr is not None and offer.cpus is None  # a PMU that is no core's mostly refuses exclusions
+        user_only = offer.pmu.user_only if offer.pmu else 0 if is_foreign else USER_ONLY
         if offer.attr is not None:
             attr = offer.attr
         elif offer.pmu is not None:

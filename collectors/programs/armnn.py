@@ -63,6 +63,7 @@ class _Program(Connection):
         self._clock_shift_ns = 0
         self._skips_sample = False
         self._has_quick_sender = self._asked_for_timeline = self._is_timeline_paused = False
+        self._is_timeline_lent = self._has_echoed = False
 
     def _count_lost(self, cause: Cause) -> None:
         """A program that is left out of a capture loses nothing of it."""
@@ -102,14 +103,16 @@ class _Program(Connection):
         elif kind == Packet.MESSAGE_DIRECTORY:
             self._records.take_directory(packet)
             self._keep(packet)
-            self._asked_for_timeline = True
+            self._asked_for_timeline |= not self._has_echoed
             self._steer_timeline()
         elif kind == Packet.COUNTER_DIRECTORY and not self._directory:
             self._directory = armnn.parse_directory(packet)
             if may_be_read(self.uid):
                 self._hub.learn([counter for counter, _ in self._directory.values()])
             self._select()
-        elif kind not in (Packet.METADATA, Packet.PERIODIC_SELECTION, Packet.COUNTER_DIRECTORY):
+        elif kind == Packet.PERIODIC_SELECTION:
+            self._has_echoed = True
+        elif kind not in (Packet.METADATA, Packet.COUNTER_DIRECTORY):
             raise WireError("an unknown Arm NN packet")
 
     def _greet(self, kind: int, packet: bytes) -> None:
@@ -134,9 +137,17 @@ class _Program(Connection):
         elif self._stream is not None and self._is_timeline_paused and self._asked_for_timeline:
             self._is_timeline_paused = False
             self.send(armnn.packet(Packet.ACTIVATE_TIMELINE))
-        elif self._stream is not None and self._has_quick_sender and not self._asked_for_timeline:
-            self._asked_for_timeline = True  # Arm NN ignores this if the program has turned the timeline on itself
-            self.send(armnn.packet(Packet.ACTIVATE_TIMELINE))
+        elif self._has_quick_sender and not self._asked_for_timeline:
+            self._lend_timeline(self._stream is not None)
+
+    def _lend_timeline(self, is_wanted: bool) -> None:
+        """Arm NN answers in order, so a timeline that begins after the echo of a selection is one that we began."""
+        if is_wanted == self._is_timeline_lent:
+            return
+        self._is_timeline_lent = is_wanted
+        if not self._directory:
+            self.send(armnn.periodic_selection(_SAMPLE_PERIOD_US, []))
+        self.send(armnn.packet(Packet.ACTIVATE_TIMELINE if is_wanted else Packet.DEACTIVATE_TIMELINE))
 
     def _take_records(self, packet: bytes) -> None:
         # Most packets are of inferences, which a search for the link that gives an entity's type shows without parsing.

@@ -122,7 +122,7 @@ def test_a_capture_cut_anywhere_opens_as_incomplete():
 def test_a_capture_of_format_1_opens_whole():
     summary = report(DATA / "format-1.apc")
     assert (summary["complete"], summary["app_exit"], summary["samples"]) == (True, 3, 705)
-    assert summary["functions"][0] == {"name": "burn", "module": "work", "self": 685, "total": 704}
+    assert summary["functions"][0].items() >= {"name": "burn", "module": "work", "self": 685, "total": 704}.items()
     assert by_name(summary["counters"])["PERF_COUNT_SW_PAGE_FAULTS"]["total"] == 93
     assert {thread["name"] for thread in summary["threads"]} == {"work", "worker", "child"}
     assert [gap["counter"] for gap in summary["gaps"]] == ["filesystem_broken"]

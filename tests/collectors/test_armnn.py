@@ -293,6 +293,24 @@ def test_only_a_trusted_users_sender_thread_is_made_real_time(daemon, spawn, cha
     assert sum(os.sched_getscheduler(thread.id) != os.SCHED_OTHER for thread in program.threads()) == expected
 
 
+def test_a_timeline_that_the_agent_began_ends_with_the_capture(daemon, spawn, chain):
+    daemon("-r", "none", "-k", "yes")
+    steps = ["profile", 1, "load", "a", "touch", "loaded", "await", "go", "run", 3, "touch", "ran", "await", "end"]
+    program = spawn(chain, *steps, stdout=subprocess.DEVNULL)
+    wait_for(Path("loaded").exists)
+    for name in ("first.apc", "x.apc"):  # Arm NN sends its networks only when a timeline that was off is turned on
+        recorder = spawn(PYAGENT, "record", "localhost", "-o", name)
+        wait_for_data(name, size=0)
+        data, times = Path(name, "0000000000"), 1 + (name == "x.apc")
+        wait_for(lambda data=data, times=times: data.read_bytes().count(b"processId") >= times)
+        if name == "x.apc":
+            Path("go").touch()
+            wait_for(lambda: [each["inferences"] for each in report()["networks"]] == [3])
+        recorder.terminate()
+        assert recorder.wait(30) == 0
+    assert program.poll() is None
+
+
 def test_a_program_whose_sender_is_slow_has_a_timeline_only_while_it_is_captured(daemon, spawn, chain):
     """With a timeline, inferences this short abort a program that shares one core with its sender."""
     daemon("-r", "none", "-k", "yes")  # so that the reports on the growing capture stay quick

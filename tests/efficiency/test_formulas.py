@@ -56,6 +56,15 @@ def test_errors_cover_the_truth_when_events_take_turns():
     assert not maker.estimates({1: 20, 2: 40})["metrics"]
 
 
+def test_a_core_whose_group_had_no_turn_is_not_taken_to_have_no_events():
+    rows = [("little", "cycles", 0), ("little", "stall_backend", 0)]
+    rows += ("big", "cycles", 0), ("big", "cycles", 1), ("big", "stall_backend", 1)
+    maker = MetricMaker.of_samples([PmuEvent(*row, 0, key, 1000, 0) for key, row in enumerate(rows, 1)])
+    assert "backend_stalled_percent" not in maker.estimates({1: 200, 2: 100, 3: 200})["metrics"]
+    assert maker.estimates({1: 200, 2: 100, 3: 10})["metrics"]["backend_stalled_percent"] == 50
+    assert maker.estimates({1: 200, 2: 100, 3: 200, 4: 100, 5: 10})["metrics"]["backend_stalled_percent"] == 30
+
+
 @pytest.mark.parametrize(
     ("metrics", "words"),
     [
@@ -67,6 +76,8 @@ def test_errors_cover_the_truth_when_events_take_turns():
         ({"backend_stalled_percent": 10, "frontend_stalled_percent": 45}, "fetching instructions"),
         ({"backend_stalled_percent": 10, "frontend_stalled_percent": 45, "branch_mpki": 30}, "mispredicted"),
         ({"backend_stalled_percent": 10, "frontend_stalled_percent": 5}, "its number of instructions"),
+        ({"backend_stalled_percent": 39, "frontend_stalled_percent": 29}, "No one thing"),
+        ({"backend_bound_percent": 39, "frontend_bound_percent": 29, "ll_cache_mpki": 30, "ipc": 0.4}, "by memory"),
         ({"ipc": 0.3, "l2_cache_mpki": 20}, "by memory: 20.0 of 1,000"),
         ({"ipc": 1.3, "l2_cache_mpki": 0.2}, "not bound by main memory"),
     ],
@@ -88,7 +99,7 @@ def test_time_without_a_turn_is_made_up_for():
 def test_every_group_fits_beside_what_always_counts(slots, rate_hz):
     as_cores(0x41D0B)
     pmu = Pmu(Cluster("ARMv8_Cortex_A76", 0x41D0B, (0,)), {0: "pmus/armv8_pmuv3_0"})
-    pmu.slots = slots
+    pmu.free_slots = lambda: slots
     codes = [0x11, 0x08, 0x01, 0x03, 0x04, 0x14, 0x16, 0x17, 0x21, 0x22, 0x23, 0x24]
     placed = list(arrange(pmu, [Wanted(code, False) for code in codes], rate_hz))
     assert sorted(each.place for each in placed if each.place is not None) == list(range(len(codes)))

@@ -1,6 +1,7 @@
 """PMU metrics through the whole agent, on a stand-in that counts page faults, and other PMUs in sysfs."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -71,7 +72,16 @@ def test_threads_too_short_for_samples_leave_only_the_whole_captures_metrics(loo
     script = f"{loops} faults 50000; for i in $(seq 400); do {loops} faults 300; done"
     summary = capture("-r", "low", "--app", "sh", "-c", script, before=[*as_cores(A76), *fault_pmu])
     assert "ipc" in summary["metrics"] and not any(each["metrics"] for each in summary["threads"])
-    assert "only the whole capture has PMU metrics" in " ".join(summary["warnings"])
+    for each in (summary, report("x.apc", "--from", 0.001, "--pid", summary["threads"][0]["pid"])):
+        assert "only the whole capture has PMU metrics" in " ".join(each["warnings"])
+
+
+def test_one_pmu_for_two_types_of_core_counts_on_both(loops, fault_pmu):
+    require(os.cpu_count() >= 2, "two CPUs")
+    script = f"taskset -c 0 {loops} faults 10000; taskset -c 1 {loops} faults 10000"
+    before = [*as_cores(0x41D05, A76), *fault_pmu]
+    (counter,) = capture("-C", "armv8_pmuv3_0/event=8/", "--app", "sh", "-c", script, before=before)["counters"]
+    assert [counter["cores"][cpu]["total"] for cpu in "01"] == [pytest.approx(2e9, rel=0.1)] * 2
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 _BACKEND_PERCENT, _FRONTEND_PERCENT, _WASTED_PERCENT = 40, 30, 20
 _MANY_MISSES, _MANY_MISPREDICTIONS = 5, 10  # in 1,000 instructions
-_STARVED_IPC = 0.7
+_STARVED_IPC, _FEW_STALLS_PERCENT = 0.7, 35
 _OUTER_CACHES = {"ll_cache_mpki": "the last cache", "l3_cache_mpki": "L3", "l2_cache_mpki": "L2"}
 
 
@@ -30,10 +30,13 @@ def what_bounds(metrics: Mapping[str, float]) -> Iterator[str]:
         yield f"It is bound by mispredicted branches: {mispredictions:.0f} in 1,000 instructions."
     elif frontend is not None and frontend >= _FRONTEND_PERCENT:
         yield f"It is bound by fetching instructions: the front end stalls {frontend:.0f} % of the time."
-    elif backend is not None and frontend is not None:
-        yield f"It is bound by its number of instructions: the core stalls only {backend + frontend:.0f} % of the time."
     elif misses_often and ipc is not None and ipc < _STARVED_IPC:
         yield f"It is bound by memory: {misses}, and a cycle completes {ipc:.2f} instructions."
+    elif backend is not None and frontend is not None:
+        if (both := backend + frontend) < _FEW_STALLS_PERCENT:
+            yield f"It is bound by its number of instructions: the core stalls only {both:.0f} % of the time."
+        else:
+            yield f"No one thing bounds it: stalls take {backend:.0f} % at the back end and {frontend:.0f} % in front."
     elif cache and not misses_often:
         yield f"It is not bound by main memory: only {misses}."
 

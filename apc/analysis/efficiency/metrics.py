@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from pyagent.apc.analysis.schema import Metrics
-from pyagent.wire.metrics import CYCLES, GROUPS, INSTRUCTIONS, SLOTS, Metric, PmuEvent, possible_metrics
+from pyagent.wire.metrics import CYCLES, GROUPS, SLOTS, Metric, PmuEvent, possible_metrics
 
-FEWEST_SAMPLES = 100  # of a metric's base, and of cycles in the turns of each of its events
-_LEAST_COVERED = 0.9  # of the cycles, by the cores that have a metric's events, and by samples
+FEWEST_SAMPLES = 100  # of a metric's base
+_FEWEST_IN_TURNS = 50  # of cycles
+_LEAST_COVERED = 0.9  # of the cycles, by the cores that have a metric's events
 _STANDARD_ERRORS = 1.96
 _SAMPLES_IN_A_TURN = 2  # which so are no independent draws
 
@@ -33,6 +34,13 @@ class _Core:
     def has(self, name: str) -> bool:
         event = self.events.get(name)
         return event is not None and (not event.group or {0, event.group} <= self._turns.keys())
+
+    def all_sources(self, metric: Metric) -> list[PmuEvent]:
+        return [each for name in metric.events for each in self.sources(name)]
+
+    def had_turns(self, metric: Metric, samples: _Counts) -> bool:
+        turns = (each for each in self.all_sources(metric) if each.group and each.name == CYCLES)
+        return all(samples.get(each.sample_key, 0) >= _FEWEST_IN_TURNS for each in turns)
 
     def count(self, name: str, counts: _Counts) -> float:
         count, *cycles = (counts.get(each.sample_key, 0) * each.period for each in self.sources(name))
@@ -69,31 +77,36 @@ class MetricMaker:
         return {each.sample_key for each in self._events}
 
     def values(self, counts: _Counts) -> dict[str, float]:
-        found = ((name, self._value(formulas, counts)) for name, formulas in self._covering(counts))
-        return {name: value for name, value in found if value is not None}
+        covering = (each for each in self._formulas.items() if self._covered(each[1], counts) >= _LEAST_COVERED)
+        return {name: value for name, formulas in covering if (value := self._value(formulas, counts)) is not None}
 
     def estimates(self, samples: _Counts, stretches: float = math.inf) -> Metrics:
         """The count of an event that is always on is out by less than a sample in each unbroken stretch of running."""
         figures: Metrics = {"metrics": {}, "metric_errors": {}}
-        for name, formulas in self._covering(samples) if sum(samples.values()) >= FEWEST_SAMPLES else ():
-            if not self._has_enough(formulas, samples) or (value := self._value(formulas, samples)) is None:
+        for name, of_all_cores in self._formulas.items() if sum(samples.values()) >= FEWEST_SAMPLES else ():
+            formulas = {core: each for core, each in of_all_cores.items() if core.had_turns(each, samples)}
+            if not formulas or (covered := self._covered(formulas, samples)) < _LEAST_COVERED:
                 continue
-            sources = {
-                each for core, metric in formulas.items() for event in metric.events for each in core.sources(event)
-            }
+            if not _has_base(formulas, samples) or (value := self._value(formulas, samples)) is None:
+                continue
+            sources = {each for core, metric in formulas.items() for each in core.all_sources(metric)}
             variance = 0.0
             for key, group in {each.sample_key: each.group for each in sources}.items():
                 count = samples.get(key, 0)
                 spread = _SAMPLES_IN_A_TURN * (count + 1) if group else min(count + 1, stretches / 4)
                 variance += ((self._value(formulas, {**samples, key: count + math.sqrt(spread)}) or 0) - value) ** 2
-            figures["metrics"][name], figures["metric_errors"][name] = value, _STANDARD_ERRORS * math.sqrt(variance)
+            figures["metrics"][name] = value
+            figures["metric_errors"][name] = _STANDARD_ERRORS * math.sqrt(variance) + value * (1 / covered - 1)
         return figures
 
-    def _covering(self, counts: _Counts) -> Iterator[tuple[str, Mapping[_Core, Metric]]]:
-        cycles = {core: core.count(CYCLES, counts) if core.has(CYCLES) else 0 for core in self._cores}
-        for name, formulas in self._formulas.items():
-            if sum(cycles[core] for core in formulas) >= _LEAST_COVERED * sum(cycles.values()):
-                yield name, formulas
+    def _covered(self, cores: Container[_Core], counts: _Counts) -> float:
+        """Their share of the cycles."""
+        cycles = {core: core.count(CYCLES, counts) for core in self._cores if core.has(CYCLES)}
+        return (
+            sum(each for core, each in cycles.items() if core in cores) / total
+            if (total := sum(cycles.values()))
+            else 1
+        )
 
     @staticmethod
     def _value(formulas: Mapping[_Core, Metric], counts: _Counts) -> float | None:
@@ -103,20 +116,9 @@ class MetricMaker:
             return next(iter(formulas.values())).formula(*map(sum, zip(*by_core, strict=True)))
         return None
 
-    @staticmethod
-    def _has_enough(formulas: Mapping[_Core, Metric], samples: _Counts) -> bool:
-        def enough(place: int, source: int) -> bool:
-            sources = (core.sources(metric.events[place]) for core, metric in formulas.items())
-            return (
-                sum(samples.get(each[min(source, len(each) - 1)].sample_key, 0) for each in sources) >= FEWEST_SAMPLES
-            )
 
-        core, metric = next(iter(formulas.items()))
-        in_turns = [place for place, name in enumerate(metric.events) if core.events[name].group]
-        return (len(metric.events) == 1 or enough(0, 0)) and all(enough(place, 1) for place in in_turns)
-
-
-def sampled_share(of_samples: Mapping[str, float], of_totals: Mapping[str, float]) -> float:
-    """How much of the counted cycles and instructions the samples stand for."""
-    names = [name for name in (CYCLES, INSTRUCTIONS) if of_totals.get(name)]
-    return min((of_samples.get(name, 0) / of_totals[name] for name in names), default=1)
+def _has_base(formulas: Mapping[_Core, Metric], samples: _Counts) -> bool:
+    """A plain count needs none."""
+    bases = (core.events[metric.events[0]] for core, metric in formulas.items())
+    is_count = len(next(iter(formulas.values())).events) == 1
+    return is_count or sum(samples.get(each.sample_key, 0) for each in bases) >= FEWEST_SAMPLES

@@ -1,8 +1,10 @@
 """The counters of the cores' PMUs, and of other PMUs that follow threads."""
 
+import collections
 from collections.abc import Iterator, Sequence
 
 from pyagent.collectors.base import Board, Offer
+from pyagent.collectors.cpus import core_pmus
 from pyagent.collectors.perf.counters.event_table import CoreEvent, description
 from pyagent.collectors.perf.counters.offer import SAMPLING, PerfOffer
 from pyagent.collectors.perf.counters.pmu import NO_PMU, Pmu
@@ -77,13 +79,21 @@ def _events_for(pmu: Pmu, groups: Sequence[str]) -> list[CoreEvent]:
 
 def spelled_offers(board: Board, access: Access, cores: Sequence[Pmu]) -> Iterator[PerfOffer]:
     """`SharedPmuCollector` has those of PMUs that count for the whole machine."""
-    of_cores = {pmu.source: pmu for pmu in cores}
+    cpus_by_folder = collections.defaultdict(list)
+    for cpu, folder in core_pmus().items():
+        cpus_by_folder[folder].append(cpu)
     events = list(map(typed_event, board.pmu_events))
     for pmu in all_pmus() if board.lists_all_events else ():
-        if pmu.folder not in of_cores and not pmu.shared_on:
+        if pmu.folder not in cpus_by_folder and not pmu.shared_on:
             events += ((pmu, each) for each in pmu.named_events().values())
     for pmu, (attr, counter) in events:
         if not pmu.shared_on:
-            core = of_cores.get(pmu.folder)
-            offer = Offer(counter._replace(per_cpu=True), pmu.folder, access.no_perf if core else access.no_kernel)
-            yield PerfOffer(offer, core, attr, cpus=core.cpus if core else None)
+            cpus = cpus_by_folder.get(pmu.folder)
+            # It is one of a core's own events only where its code alone says which.
+            fitting = (
+                each
+                for each in cores
+                if not each.is_generic and [*each.cpus] == cpus and not (attr.config1 or attr.config2)
+            )
+            offer = Offer(counter._replace(per_cpu=True), pmu.folder, access.no_perf if cpus else access.no_kernel)
+            yield PerfOffer(offer, next(fitting, None), attr, cpus=cpus)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from pyagent.collectors.core_types import CORE_TYPES, OTHER
 from pyagent.collectors.cpus import GENERIC_CLUSTER
@@ -49,23 +49,23 @@ class Pmu:
         self.cluster = cluster
         self._folders = {cpu: folders[cpu] for cpu in cluster.cpus if cpu in folders}
         self._types = {folder: SysfsPmu(folder).type for folder in set(self._folders.values())}
-        self._is_generic = cluster.name == GENERIC_CLUSTER
+        self.is_generic = cluster.name == GENERIC_CLUSTER
         self._table = CORE_TYPES[cluster.cpuid].events if cluster.cpuid in CORE_TYPES else OTHER
         self.cpus = tuple(self._folders)
         self.source = next(iter(self._folders.values()), "")
         code = _OTHER_INSTRUCTION_CODES.get(self._table, _ARM_INSTRUCTIONS.code)
-        self.instructions = _GENERIC_EVENTS[0] if self._is_generic else _ARM_INSTRUCTIONS._replace(code=code)
+        self.instructions = _GENERIC_EVENTS[0] if self.is_generic else _ARM_INSTRUCTIONS._replace(code=code)
         is_armv7 = os.path.basename(self.source).lower().startswith(("armv6", "armv7"))
-        code = 0 if self._is_generic else _ARMV7_CYCLES if is_armv7 else _ARM_CYCLES
+        code = 0 if self.is_generic else _ARMV7_CYCLES if is_armv7 else _ARM_CYCLES
         names = (
-            ("Clock", "Cycles") if self._is_generic or self._table in _CYCLES_UNDER_CLOCK else ("Cycles", "CPU Cycles")
+            ("Clock", "Cycles") if self.is_generic or self._table in _CYCLES_UNDER_CLOCK else ("Cycles", "CPU Cycles")
         )
         self.cycles = CoreEvent(code, "cpu_cycles", *names, "cycles")
 
     def attr(self, code: int, cpu: int) -> Attr:
         """Each core type has a PMU of its own, and an event opened on another would silently count nothing."""
         pmu_type = self._types[self._folders[cpu]]
-        if not self._is_generic or code > _LAST_GENERIC_CODE:
+        if not self.is_generic or code > _LAST_GENERIC_CODE:
             return Attr(pmu_type, code)
         return Attr(EventType.HARDWARE, code | pmu_type << 32 if len(self._types) > 1 else code)
 
@@ -76,12 +76,12 @@ class Pmu:
         return {
             name.replace("-", "_"): attr.config
             for name, (attr, _) in named.items()
-            if not (attr.config1 or attr.config2 or (self._is_generic and attr.config <= _LAST_GENERIC_CODE))
+            if not (attr.config1 or attr.config2 or (self.is_generic and attr.config <= _LAST_GENERIC_CODE))
         }
 
     @functools.cached_property
     def events(self) -> list[CoreEvent]:
-        known = {each.code: each for each in (_GENERIC_EVENTS if self._is_generic else events_of(self._table))}
+        known = {each.code: each for each in (_GENERIC_EVENTS if self.is_generic else events_of(self._table))}
         for name, code in self.kernel_names.items():
             known.setdefault(code, CoreEvent(code, name, "Other Events", name))
         return list(({self.instructions.code: self.instructions} | known).values())
@@ -91,11 +91,11 @@ class Pmu:
         if code in (self.cycles.code, self.instructions.code):
             return CYCLES if code == self.cycles.code else INSTRUCTIONS
         known = next((each.mnemonic for each in self.events if each.code == code), f"event_{code:#x}")
-        return _GENERIC_AS_ARM.get(code, known) if self._is_generic else known
+        return _GENERIC_AS_ARM.get(code, known) if self.is_generic else known
 
     def counts(self, code: int) -> bool:
         """A core may be built without an event, which then reads as 0. Sysfs lists the common ones that exist."""
-        if self._is_generic:
+        if self.is_generic:
             return self._accepts(event.USER_ONLY, code)
         is_common = code % 0x4000 < 0x40 and code < 0x8000
         return not (is_common and self.kernel_names) or code in self.kernel_names.values()
@@ -131,12 +131,37 @@ class Pmu:
     @functools.cached_property
     def slots(self) -> int:
         """The kernel refuses a group that could never fit the PMU."""
+        with self._group_of(_MAX_SLOTS) as fds:
+            return max(len(fds) - 1, 0)
+
+    def free_slots(self) -> int:
+        """Another user, such as the kernel's watchdog, may hold some. Only running a group on such a core tells."""
+        allowed = os.sched_getaffinity(0)
+        if not (own := allowed.intersection(self.cpus)):
+            return self.slots
+        try:
+            os.sched_setaffinity(0, own)
+            return next((count for count in range(self.slots, 0, -1) if self._can_run(count)), 0)
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    def _can_run(self, slots: int) -> bool:
+        with self._group_of(slots) as fds:
+            event.enable(fds[0])
+            return bool(os.read(fds[0], 8))  # a pinned group that does not fit reads as empty
+
+    @contextlib.contextmanager
+    def _group_of(self, slots: int) -> Iterator[list[int]]:
+        """Cycles and up to so many more events, for this thread."""
         fds: list[int] = []
-        probe = _GENERIC_BRANCH_MISSES if self._is_generic else self.instructions.code
+        probe = _GENERIC_BRANCH_MISSES if self.is_generic else self.instructions.code
         with contextlib.suppress(OSError):
-            for code in (self.cycles.code, *[probe] * _MAX_SLOTS) if self.cpus else ():
-                attr = self.attr(code, self.cpus[0])._replace(flags=self.user_only | (0 if fds else Flag.DISABLED))
+            for code in (self.cycles.code, *[probe] * slots) if self.cpus else ():
+                flags = self.user_only | (0 if fds else Flag.DISABLED | Flag.PINNED)
+                attr = self.attr(code, self.cpus[0])._replace(flags=flags)
                 fds.append(event.open_event(attr, 0, event.ANY, fds[0] if fds else -1))
-        for fd in fds:
-            os.close(fd)
-        return max(len(fds) - 1, 0)
+        try:
+            yield fds
+        finally:
+            for fd in fds:
+                os.close(fd)

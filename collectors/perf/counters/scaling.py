@@ -12,7 +12,7 @@ READ_FORMAT = Read.TIME_ENABLED | Read.TIME_RUNNING | Read.ID
 READING = struct.Struct("=QQQ8x")  # the count, and for how long the event was enabled and running
 TAKEN = Gap("the PMU has no free counter for it; ask for fewer, or end the other profiler")
 
-_PATIENCE_NS = 10**9
+_PATIENCE_NS, _A_FEW_TURNS_NS = 10**9, 10**8
 
 
 class Scaler:
@@ -36,7 +36,7 @@ class Scaler:
         return {place: self._count * each / (self._running_ns or 1) for place, each in waiting_ns.items()}
 
     def is_shut_out(self, is_last: bool) -> bool:
-        return not self._running_ns and self._wanted_ns > (0 if is_last else _PATIENCE_NS)
+        return not self._running_ns and self._wanted_ns > (_A_FEW_TURNS_NS if is_last else _PATIENCE_NS)
 
     @property
     def thousandths(self) -> int:

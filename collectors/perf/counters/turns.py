@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyagent.collectors.perf.counters.pmu import Pmu
+from pyagent.linux.files import read_text
 from pyagent.wire.metrics import CYCLES, INSTRUCTIONS
 
 _CYCLES_IN_A_SAMPLE = 4_000_037  # at the normal rate: 500 samples a second from a busy core of 2 GHz
 _NORMAL_RATE_HZ = 1009
+_MOST_SAMPLES_IN_A_TICK = 10  # of one event, for each of the timer
 _RARER = (  # than cycles, at the most, so that each gives no more samples than a few thousand a second
+    (r"stall_slot.*|op_.*", 0.25),
     (r".*(refill|miss_rd|walk)|br_mis_pred.*", 100),
     (r"l[23l].?_cache.*", 25),
     (r"l1._(cache|tlb)|br_.*|(ld|st|pc_write|ase|vfp|sve_inst)_(spec|retired)", 2),
@@ -30,9 +33,15 @@ class Placed(NamedTuple):
     period: int  # 0 for one that takes no samples
 
 
+def highest_rate_hz() -> int:
+    """The kernel stops a counter that interrupts too often, and its total is then short."""
+    allowed_hz = int(read_text("/proc/sys/kernel/perf_event_max_sample_rate") or 100_000)
+    return max(min(allowed_hz // _MOST_SAMPLES_IN_A_TICK, 4 * _NORMAL_RATE_HZ), 1)
+
+
 def period_of(name: str, rate_hz: int) -> int:
     rarity = next((times for pattern, times in _RARER if re.fullmatch(pattern, name)), 1)
-    return _CYCLES_IN_A_SAMPLE * _NORMAL_RATE_HZ // (rate_hz * rarity) | 1
+    return int(_CYCLES_IN_A_SAMPLE * _NORMAL_RATE_HZ / (rate_hz * rarity)) | 1
 
 
 def arrange(pmu: Pmu, wanted: Sequence[Wanted], rate_hz: int) -> Iterator[Placed]:
@@ -42,7 +51,7 @@ def arrange(pmu: Pmu, wanted: Sequence[Wanted], rate_hz: int) -> Iterator[Placed
     has_own_counter = {firsts[CYCLES]} if CYCLES in firsts else set()
     steady = {place for place, each in enumerate(wanted) if each.is_users_sample or firsts.get(INSTRUCTIONS) == place}
     others = [place for place in range(len(wanted)) if place not in steady | has_own_counter]
-    free = pmu.slots - len(steady - has_own_counter)
+    free = (pmu.free_slots() if len(wanted) - len(has_own_counter) > 1 else 1) - len(steady - has_own_counter)
     if len(others) <= free or free < 1:
         others = []
 
