@@ -99,7 +99,10 @@ class Work:
         return self._owners.instructions.of(place).total()
 
     def _efficiency_remarks(self, place: int, figures: schema.Efficiency) -> list[str]:
-        return [*vector_remarks(figures, self._samples(place)), *what_bounds(figures["metrics"])]
+        samples = self._samples(place)
+        one_core_samples = self._timings[place]["total_s"] * self._capture.contents.captured.sample_rate_hz
+        busy_cores = samples / one_core_samples if one_core_samples else 1
+        return [*vector_remarks(figures, samples, busy_cores), *what_bounds(figures["metrics"])]
 
     def _went_on(self, place: int, symbols: list[Symbol], has_true_rate: bool) -> schema.Inside:
         return self._inside[place].summary(symbols, has_true_rate) if place in self._inside else NOT_LOOKED_INTO

@@ -2,18 +2,19 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from support import DATA, ROOT, by_name, capture, installed_program, pyagent, report
 
-from pyagent.apc.analysis.efficiency.vectors import vector_figures
+from pyagent.apc.analysis.efficiency.vectors import unused_kinds, vector_figures, vector_remarks
 from pyagent.apc.analysis.networks.running_layers import NO_LAYER, RunningLayers
 from pyagent.apc.decode.blocks import Samples
 from pyagent.apc.decode.columns import task_of
 from pyagent.apc.model.calls import CallGroup
 from pyagent.apc.model.spans import Spans
 from pyagent.apc.symbols.frames import NOT_DECODED
-from pyagent.wire.vectors import Vector
+from pyagent.wire.vectors import FEATURES_ATTRIBUTE, Vector
 
 
 def test_one_loop_scalar_and_vectorised(loops):
@@ -64,6 +65,19 @@ def test_code_that_cannot_be_read_is_not_called_scalar():
     }
     assert vector_figures({0: 80, NOT_DECODED: 20})["vector_percent"] is None
     assert vector_figures({0: 3})["vector_percent"] is None
+
+
+def test_a_pool_that_spins_does_not_make_vector_code_scalar():
+    figures = vector_figures({0: 970, Vector.NEON: 30})
+    assert "It is scalar" in " ".join(vector_remarks(figures, 1000, busy_cores=1))
+    assert not list(vector_remarks(figures, 1000, busy_cores=8))
+
+
+def test_an_instruction_set_is_not_missed_where_a_wider_one_ran():
+    facts = SimpleNamespace(attributes={FEATURES_ATTRIBUTE: "neon,sve,int8_dot"})
+    (with_sve,) = unused_kinds(vector_figures({Vector.SVE: 100}), 100, facts)
+    (with_neon,) = unused_kinds(vector_figures({Vector.NEON: 100}), 100, facts)
+    assert with_sve.endswith(": int8 dot products.") and with_neon.endswith(": SVE, int8 dot products.")
 
 
 def test_a_sample_belongs_to_the_one_layer_of_its_process_that_runs():
