@@ -12,8 +12,8 @@ from main_job import spin
 CLIENTS = 8
 
 
-def _with_clients(count: int, flags: list[str]) -> tuple[float, int, int]:
-    """The agent's share of a core, what the readers lost, and the kernel's throttles. Of several, one is stalled."""
+def _with_clients(count: int, flags: list[str]) -> tuple[float, int]:
+    """The agent's share of a core, and what the readers lost. Of several, one is stalled."""
     with serving([PYAGENT, "--no-symbols", *flags, "--app", *spin(60)]) as agent:
         recorders = []
         for number in range(count):
@@ -31,20 +31,16 @@ def _with_clients(count: int, flags: list[str]) -> tuple[float, int, int]:
         for recorder in recorders:
             recorder.communicate()
     summaries = [json.loads(run([PYAGENT, "report", number, "--json"]).output) for number in range(count > 1, count)]
-    # The kernel pauses a 10 kHz timer on an idle core, whoever reads it.
-    throttles = max(each["lost"].pop("perf_throttles", 0) for each in summaries)
-    return share, sum(sum(each["lost"].values()) + (not each["complete"]) for each in summaries), throttles
+    return share, sum(sum(each["lost"].values()) + (not each["complete"]) for each in summaries)
 
 
 def several_clients(profiler: str) -> dict[str, float]:
     figures = {}
     for label, flags in (("--app", []), ("system-wide at 10 kHz", ["-S", "yes", "-r", "high"])):
-        (one, _, before), (several, lost, after) = _with_clients(1, flags), _with_clients(CLIENTS, flags)
+        (one, _), (several, lost) = _with_clients(1, flags), _with_clients(CLIENTS, flags)
         figures[f"Agent CPU with one client, {label} (% of a core)"] = one
         figures[f"With {CLIENTS} clients, one stalled, {label} (times that)"] = several / one
         figures[f"Lost by the other {CLIENTS - 1}, {label}"] = lost
-        figures[f"Kernel throttles with one client, {label}"] = before
-        figures[f"Kernel throttles with {CLIENTS}, {label}"] = after
     return figures
 
 

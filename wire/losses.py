@@ -61,7 +61,7 @@ _USE_STREAMLINE = "pyagent does not read these; Streamline does"
 
 LOSSES: dict[Cause, Loss] = {
     "perf_records": Loss(Data.SAMPLES | Data.SWITCHES, "give a larger -Z or a lower -r, or use a faster disk"),
-    "perf_throttles": Loss(Data.SAMPLES, "give a lower -r"),
+    "perf_throttles": Loss(Data.SAMPLES | Data.SWITCHES, "give a lower -r"),
     "python_samples": Loss(Data.SAMPLES, "use a faster disk or network"),
     "missed_ticks": Loss(Data.POLLED, "give a lower --poll-rate"),
     "dropped_frames": Loss(Data.POLLED | Data.METER | Data.INFERENCES, _FASTER_DISK),

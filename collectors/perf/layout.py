@@ -231,6 +231,10 @@ class EventLayout:
         flags |= (
             self._flags | self._exclusions(attr) & user_only | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID | Flag.WATERMARK
         )
+        if self._sampling.system_wide and attr.type == EventType.SOFTWARE and attr.config in CLOCKS:
+            # The kernel allows so many samples between ticks, and an idle core has no ticks. It would pause the
+            # timer there, and since Linux 6.16 the switches in its group too.
+            flags |= Flag.EXCLUDE_IDLE
         return attr._replace(
             sample_type=self._sample_type | sample_type,
             read_format=READ_FORMAT,

@@ -105,6 +105,26 @@ def test_the_whole_system(work, spawn):
     assert by_name(summary["counters"])["cpu_busy"]["max"] > 50
 
 
+DOZING = """
+import os, resource, time
+time.sleep(0.1)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+for _ in range(15):
+    time.sleep(0.1)
+print(os.getpid(), resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before)
+"""
+
+
+def test_a_core_that_is_nearly_idle_loses_nothing():
+    """Such a core has no ticks, and the kernel throttles a timer that takes many samples between two of them."""
+    said = pyagent("-o", "x.apc", "-S", "yes", "-r", "high", "--app", sys.executable, "-c", DOZING).stdout
+    pid, sleeps = map(int, said.split())
+    assert not report()["lost"].get("perf_throttles")
+    (thread,) = report("x.apc", "--pid", pid)["threads"]
+    assert thread["context_switches"] > sleeps >= 15
+    assert "[idle]" not in pyagent("export", "x.apc", "--format", "folded", "-o", "-").stdout
+
+
 @pytest.mark.parametrize("how", ["--pid", "--wait-process"])
 def test_attaching_follows_new_threads_and_ends_with_the_process(work, spawn, how):
     def target():
