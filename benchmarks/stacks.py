@@ -14,7 +14,7 @@ import subprocess
 from harness import PYAGENT, Finished, capture_bytes, run
 from models import MINILM, PYTHON, ROOT
 
-CAPTURE_S, TURN_S, TURNS = 8, 1.5, 7
+CAPTURE_S, SHORT_S, TURNS = 8, 1.5, 7
 INFERENCES = """
 import sys, time
 import numpy as np, onnxruntime
@@ -71,16 +71,24 @@ def whole_stacks(profiler: str) -> dict[str, float]:
     }
 
 
+def _slowdown_percent(profiler: str, seconds: float) -> float:
+    """In turns, since the machine's own speed drifts."""
+    work = [PYTHON, "-c", INFERENCES, MINILM, seconds]
+    return 100 * (statistics.median(_profile(profiler, work).work_s / run(work).work_s for _ in range(TURNS)) - 1)
+
+
 def unwinding_slowdown(profiler: str) -> dict[str, float]:
-    """In short turns, since the machine's own speed drifts. On one core, so that the profiler's work counts too."""
-    work = [PYTHON, "-c", INFERENCES, MINILM, TURN_S]
+    """On a shared core the profiler's own work counts too, and in a short run so does its start."""
+    title = "ONNX Runtime with whole stacks: slowdown in {} s, {} (%)"
+    figures = {title.format(CAPTURE_S, "with a core to spare"): _slowdown_percent(profiler, CAPTURE_S)}
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     try:
-        ratios = [_profile(profiler, work).work_s / run(work).work_s for _ in range(TURNS)]
+        for seconds in (CAPTURE_S, SHORT_S):
+            figures[title.format(seconds, "on a shared core")] = _slowdown_percent(profiler, seconds)
     finally:
         os.sched_setaffinity(0, cores)
-    return {"ONNX Runtime with whole stacks: slowdown on a shared core (%)": 100 * (statistics.median(ratios) - 1)}
+    return figures
 
 
 BENCHMARKS = dict.fromkeys((two_callers, whole_stacks, unwinding_slowdown), ("pyagent", "perf"))

@@ -51,7 +51,9 @@ def test_a_tool_is_run_again_and_again_and_its_figures_become_counters(name):
     install(f"vendor/nbg-benchmark-5.0/{COMMANDS[name]}", twice(f"cat {shlex.quote(str(sample(name)))}"))
     summary = capture("--tool", f"Board $> vendor/nbg-benchmark-*/{COMMANDS[name]} -m model.nb", *until("done"))
     ours = {
-        each["label"].replace(" ", "_"): each for each in summary["counters"] if each["name"].startswith(each["title"])
+        each["label"].replace(" ", "_"): each
+        for each in summary["counters"]
+        if each["name"].startswith(each["title"].removesuffix(f" ({each['unit']})"))
     }
     figures = {figure: value for figure, value in EXPECTED[name][1].items() if "recomputed" not in figure}
     assert {figure: ours.get(figure, {}).get("mean") for figure in figures} == approximately(figures)
