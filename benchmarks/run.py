@@ -39,6 +39,7 @@ BENCHMARKS = {
     for module in (*_OF_THE_AGENT, *_OF_PROGRAMS, *_OF_THE_HOST)
     for benchmark, profilers in module.BENCHMARKS.items()
 }
+_WITH_MINILM = {models.minilm, stacks.whole_stacks, stacks.unwinding_slowdown}
 COLUMNS = ("pyagent", "gatord", "gatord -I yes", "perf", "py-spy")
 
 
@@ -85,7 +86,8 @@ def isolate() -> None:
     """Agents listen on every interface, and gatord needs tracefs mounted: both happen in namespaces of our own."""
     if "BENCHMARK_IS_ISOLATED" not in os.environ:
         os.environ["BENCHMARK_IS_ISOLATED"] = "yes"
-        if "minilm" in sys.argv or not {benchmark.__name__ for benchmark in BENCHMARKS} & set(sys.argv):
+        named = {benchmark for benchmark in BENCHMARKS if benchmark.__name__ in sys.argv}
+        if not named or named & _WITH_MINILM:
             models.fetch_minilm()
         os.execvp("unshare", ["unshare", "--net", "--mount", sys.executable, *sys.argv])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
