@@ -424,9 +424,9 @@ def test_a_program_in_a_container_of_its_own(spawn, chain, work):
 
 
 def test_a_capture_from_real_gatord(root, gatord, chain):
-    subprocess.run(
-        [*gatord, "-o", "x.apc", "--app", chain, "load", "a,b", "run", "9", "await", "x.apc"], check=True, timeout=60
-    )
+    """The shell outlasts the program, since gatord fails if Arm NN hangs up while the capture is ending."""
+    script = f"{chain} load a,b run 9; sleep 1"
+    subprocess.run([*gatord, "-o", "x.apc", "--app", "/bin/sh", "-c", script], check=True, timeout=60)
     assert [(layer["name"], layer["count"]) for layer in report()["networks"][0]["layers"][1:3]] == [("a", 9), ("b", 9)]
 
 
