@@ -74,6 +74,15 @@ def signal_rule(machine: Machine, code: bytes) -> Rule | None:
     return next((rule for trampoline, rule in _TRAMPOLINES[machine].items() if text.startswith(trampoline)), None)
 
 
+def signal_rule_under_way(machine: Machine, before: bytes, code: bytes) -> Rule | None:
+    """If such a return began in `before`, and goes on in `code` or is in its system call, which ends it."""
+    begun, rest = before.hex(), code.hex()
+    for trampoline, rule in _TRAMPOLINES[machine].items():
+        if trampoline in begun[-len(trampoline) :] + rest[: len(trampoline) - 2]:
+            return rule
+    return None
+
+
 def is_x86_plt_slot(code: bytes) -> bool:
     return _X86_PLT_SLOT.match(code) is not None
 

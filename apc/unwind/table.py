@@ -103,7 +103,7 @@ class UnwindTable:
 
     def rule_at(self, offset: int) -> Rule:
         """For a thread that is about to run the instruction there."""
-        if rule := landmarks.signal_rule(self.machine, self.read(offset, landmarks.LONGEST_BYTES)):
+        if rule := self._in_signal_return(offset):
             return rule
         rule = self._by_dwarf(offset)
         if rule is UNKNOWN and self.machine is ARM:
@@ -154,6 +154,16 @@ class UnwindTable:
         target = offset + call.distance
         is_in_plt = landmarks.is_x86_plt_slot(self.read(target, landmarks.LONGEST_BYTES))
         return self._shift(target) is not None and (is_in_plt or self.entry_at(target) is None)
+
+    def _in_signal_return(self, offset: int) -> Rule | None:
+        at = min(offset, landmarks.LONGEST_BYTES)
+        around = self.read(offset - at, at + landmarks.LONGEST_BYTES)
+        if rule := landmarks.signal_rule(self.machine, around[at:]):
+            return rule
+        rule = landmarks.signal_rule_under_way(self.machine, around[:at], around[at:])
+        # Another function can begin right after the system call. Only DWARF tells, since .ARM.exidx lists padding too.
+        entry = rule and self.entry_at(offset)
+        return None if entry and entry.start == offset + (self._shift(offset) or 0) else rule
 
     def _by_dwarf(self, offset: int) -> Rule:
         entry = self.entry_at(offset)

@@ -104,3 +104,24 @@ def test_on_arm64_the_link_register_counts_until_the_record_is_set_and_once_it_i
             expected = links.FRAMED if has_record else links.IN_LINK_REGISTER | links.KEEPS_POINTER
             assert found[address] == links.KNOWN | expected, (function, text)
             has_record = text.startswith(("mov\tx29", "add\tx29")) or (has_record and not text.startswith("ldp\tx29"))
+
+
+@pytest.mark.parametrize(
+    ("compiler", "trampoline"),
+    [(X86, "__restore_rt"), (ARM, "__default_sa_restorer"), (ARM, "__default_rt_sa_restorer")],
+)
+def test_a_return_from_a_signal_is_known_until_its_system_call_ends(compiler, trampoline):
+    """A sample in that call has the address of the next instruction. The link register is stale throughout."""
+    require_program(compiler)
+    subprocess.run([compiler, "-O2", "-static", "-pthread", SOURCE, "-o", "program"], check=True)
+    with open_elf("program") as elf:
+        ((start, _, address),) = elf.code
+        code = [(at - address + start, name, text) for at, name, text in instructions(compiler, "program")]
+        first = next(index for index, each in enumerate(code) if each[1] == trampoline)
+        assert code[first + 1][2].startswith(("svc", "syscall"))
+        before, *inside, beyond = (offset for offset, _, _ in code[first - 1 : first + 4])
+        table = table_of(elf)
+        assert table.rule_at(inside[0]).kind is Kind.SIGNAL
+        assert [table.rule_at(offset) for offset in inside] == 3 * [table.rule_at(inside[0])]
+        assert table.rule_at(inside[0]) not in (table.rule_at(before), table.rule_at(beyond))
+        assert not any(link & links.IN_LINK_REGISTER for _, link in links.links_at(elf, "program", inside))
