@@ -106,8 +106,9 @@ def test_layers_threads_counters_and_samples_agree_with_the_report(root, chain):
     assert len(trace.samples) == summary["samples"]
     hottest = next(each for each in summary["functions"] if each["name"])
     assert sum(hottest["name"] in stack for stack in trace.samples) == hottest["total"]
-    in_inlined_code = sum(each["self"] for each in summary["inlined_functions"])  # those stacks end a frame deeper
-    assert 0 <= hottest["self"] - sum(stack[-1] == hottest["name"] for stack in trace.samples) <= in_inlined_code
+    without_self = {each["name"] for each in summary["functions"] if not each["self"]}  # as inlined functions are
+    running = [[name for name in stack if name not in without_self][-1:] for stack in trace.samples]
+    assert running.count([hottest["name"]]) == hottest["self"]
 
     rows = rows_of(export("csv"))
     assert [name for kind, name in rows if kind == "layer"][1:-1] == ["<script>", "'=1+1", 'a"b;c', "'@SUM(A1)"]
